@@ -1,0 +1,1 @@
+"""A GPU autoscaler and advisor for OpenShift."""

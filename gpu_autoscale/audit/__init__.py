@@ -1,0 +1,1 @@
+"""Where the GPU money went, from Prometheus."""

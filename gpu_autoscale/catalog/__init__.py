@@ -1,0 +1,1 @@
+"""Instance types, accelerators and MIG layouts, shipped as data."""

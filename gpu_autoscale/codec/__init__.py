@@ -1,0 +1,1 @@
+"""Kubernetes JSON to and from the model."""

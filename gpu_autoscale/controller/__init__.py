@@ -1,0 +1,1 @@
+"""The running scaler: loop, health, metrics, status and events."""

@@ -1,0 +1,30 @@
+"""Small pieces of wording that every face of the product shares."""
+
+import re
+
+# Control characters but newline, and the bidirectional overrides that reorder what a reader sees.
+_UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Text from a cluster or a user, made safe for a terminal."""
+    return _UNPRINTABLE.sub(lambda found: " " if found[0] in "\t\r" else "\ufffd", text)
+
+
+def count(number: float, noun: str) -> str:
+    """`1 GPU`, `2 GPUs`."""
+    return f"{number:g} {noun}" if number == 1 else f"{number:,g} {noun}s"
+
+
+def span(seconds: float) -> str:
+    """A length of time as people say it: `45 s`, `4 min`, `2 h 5 min`, `3 d 4 h`."""
+    whole = max(0, round(seconds))
+    if whole < 90:
+        return f"{whole} s"
+    hours, minutes = divmod(round(whole / 60), 60)
+    if not hours:
+        return f"{minutes} min"
+    if hours < 48:
+        return f"{hours} h {minutes} min" if minutes else f"{hours} h"
+    days, hours = divmod(hours, 24)
+    return f"{days} d {hours} h" if hours else f"{days} d"

@@ -1,0 +1,1 @@
+"""The decision: a pure function from a snapshot to a plan."""
