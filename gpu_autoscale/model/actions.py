@@ -1,0 +1,55 @@
+"""The writes that a plan can ask for."""
+
+from gpu_autoscale.model.base import Frozen
+from gpu_autoscale.model.groups import Booking, Condition
+from gpu_autoscale.model.machines import Removal, Resized
+from gpu_autoscale.model.nodes import Taint
+
+
+class Recheck(Frozen, frozen=True, kw_only=True):
+    """What to read from the API server, not the cache, and pass to `planner.recheck` before a decrement."""
+
+    machines: tuple[str, ...]  # to be removed
+    nodes: tuple[str, ...]  # theirs
+    leaving: frozenset[str] = frozenset()  # UIDs of pods without GPUs that are already terminating
+
+
+class WriteMachineSet(Frozen, frozen=True, kw_only=True):
+    """Set replicas and both of our annotations at once, unless the MachineSet has changed."""
+
+    name: str
+    resource_version: str
+    replicas: int | None = None  # None leaves the field alone
+    removal: Removal | None
+    resized: Resized | None
+    recheck: Recheck | None = None
+
+
+class MarkMachine(Frozen, frozen=True):
+    name: str
+    marked: bool
+
+
+class RecordUsable(Frozen, frozen=True):
+    machine: str
+    at: float | None  # None removes the record
+
+
+class SetTaints(Frozen, frozen=True):
+    node: str
+    resource_version: str
+    taints: tuple[Taint, ...]
+
+
+class Evict(Frozen, frozen=True):
+    namespace: str
+    name: str
+    uid: str
+
+
+class AnswerBooking(Frozen, frozen=True):
+    booking: Booking
+    conditions: tuple[Condition, ...]  # the whole list
+
+
+Action = WriteMachineSet | MarkMachine | RecordUsable | SetTaints | Evict | AnswerBooking

@@ -1,0 +1,99 @@
+"""Machines and the sets that make them, free of any one machine API's field names."""
+
+from enum import StrEnum
+
+from gpu_autoscale.model.base import EMPTY, Frozen, FrozenMap
+from gpu_autoscale.model.nodes import Taint
+
+
+class Stage(StrEnum):
+    REQUESTED = "Requested"  # replicas are raised, and no Machine exists yet
+    PROVISIONING = "Provisioning"
+    JOINED = "Joined"  # waiting for NFD
+    LABELLED = "Labelled"  # waiting for the GPU Operator
+    DRIVER = "Driver"  # waiting for the driver and the device plugin
+    PARTITIONING = "Partitioning"
+    USABLE = "Usable"
+    IDLE = "Idle"
+    FENCED = "Fenced"
+    DELETING = "Deleting"
+    DEGRADED = "Degraded"
+    FAILED = "Failed"
+
+
+ON_ITS_WAY = (Stage.REQUESTED, Stage.PROVISIONING, Stage.JOINED, Stage.LABELLED, Stage.DRIVER, Stage.PARTITIONING)
+IN_SERVICE = (Stage.USABLE, Stage.IDLE, Stage.FENCED)
+
+
+class ProviderError(Frozen, frozen=True):
+    kind: str  # Quota, Capacity or Other
+    message: str
+
+
+class Machine(Frozen, frozen=True, kw_only=True):
+    name: str
+    machine_set: str = ""
+    uid: str = ""
+    created: float = 0
+    node: str = ""
+    template: str = ""  # fingerprint, comparable with its MachineSet's
+    error: ProviderError | None = None  # it has failed, or the provider cannot create it
+    deleting: bool = False
+    marked: bool = False  # carries our delete mark
+    goes_first: bool = False  # someone else's mark, or an error reason, ties with our mark
+    usable_at: float = 0  # annotation gpu-autoscale.io/usable-at
+
+
+class Template(Frozen, frozen=True, kw_only=True):
+    """What a MachineSet says about the machines it will make."""
+
+    fingerprint: str = ""
+    platform: str = ""  # AWS, Azure, GCP, VSphere, IBMCloud or BareMetal
+    instance_type: str = ""
+    region: str = ""
+    zone: str = ""
+    spot: bool = False
+    prepaid: bool = False
+    labels: FrozenMap[str] = EMPTY
+    taints: tuple[Taint, ...] = ()
+    capacity: FrozenMap[int] = EMPTY  # CPU, memory, disk and pods, from the provider spec and annotations
+    gpus: int | None = None
+
+
+class Removal(Frozen, frozen=True):
+    """Our intent to remove these machines: annotation gpu-autoscale.io/removal."""
+
+    machines: tuple[str, ...]
+    since: float
+    lowered: bool = False  # set in the same write as the decrement, so that there is only one
+
+
+class Resized(Frozen, frozen=True):
+    """Our last change of replicas, recorded in the same write: annotation gpu-autoscale.io/resized."""
+
+    before: int
+    after: int
+    at: float
+
+
+class Autoscaler(Frozen, frozen=True):
+    """A MachineAutoscaler."""
+
+    name: str
+    min_replicas: int
+    max_replicas: int
+
+
+class MachineSet(Frozen, frozen=True, kw_only=True):
+    name: str
+    uid: str = ""
+    resource_version: str = ""
+    replicas: int = 0
+    template: Template = Template()
+    delete_policy: str = "Random"
+    paused: bool = False  # paused, being deleted, or handed to Cluster API
+    autoscaler: Autoscaler | None = None
+    managed_by: str = ""  # Argo CD, Flux or Hive, where one of them manages replicas
+    replicas_writer: str = ""  # the field manager that last set replicas
+    removal: Removal | None = None
+    resized: Resized | None = None

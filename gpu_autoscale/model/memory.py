@@ -1,0 +1,79 @@
+"""What one plan hands to the next. The stored part lives in pool status and the state ConfigMap."""
+
+from collections.abc import Mapping
+
+from gpu_autoscale.model.base import EMPTY, Frozen
+from gpu_autoscale.model.machines import Resized, Stage
+from gpu_autoscale.model.shapes import LearnedShape
+
+
+class MachineMemory(Frozen, frozen=True, kw_only=True):
+    stage: Stage
+    since: float
+    requested_at: float  # a replacement inherits it, so that remaking a machine never restarts its deadline
+    usable_at: float = 0
+    idle_since: float | None = None
+    bought_for: str = ""  # Pod or Gang; Lost when it only replaces a node that vanished
+    failure: str = ""  # the stage in which it was given up
+
+
+class Backoff(Frozen, frozen=True, kw_only=True):
+    failures: int  # in a row
+    failed_at: float
+    until: float
+    cause: str  # Quota, Capacity, Other, or the stage that timed out
+    message: str
+
+
+class Contest(Frozen, frozen=True, kw_only=True):
+    """Someone undoing our changes of replicas."""
+
+    reversals: int
+    by: str
+    undone_at: float  # the time of the last write of ours that was undone
+    pool_generation: int  # editing the pool starts the count again
+
+
+class SetMemory(Frozen, frozen=True, kw_only=True):
+    machines: Mapping[str, MachineMemory] = EMPTY
+    learned: LearnedShape | None = None
+    usual_seconds: Mapping[str, float] = EMPTY  # by bring-up stage
+    backoff: Backoff | None = None
+    contest: Contest | None = None
+    resized: Resized | None = None
+
+
+class Refusal(Frozen, frozen=True, kw_only=True):
+    """The scheduler would not bind this workload to a node that had room by our model."""
+
+    workload: str  # a digest of owner and spec
+    machine_set: str
+    shape: str  # fingerprint
+    message: str
+    expires: float
+
+
+class Spend(Frozen, frozen=True, kw_only=True):
+    """This month's bill, which has grown by `hourly` since `at`. It changes only when the rate does."""
+
+    amount: float = 0
+    hourly: float = 0
+    at: float = 0
+
+
+class Scratch(Frozen, frozen=True, kw_only=True):
+    """Never stored: losing it only restarts a short wait."""
+
+    chosen_sets: Mapping[str, str] = EMPTY  # by pod, so that a purchase is packed the same way while it arrives
+    unbound_since: Mapping[str, float] = EMPTY
+    marked_since: Mapping[str, float] = EMPTY  # by MachineSet
+    unmarked_at: Mapping[str, float] = EMPTY
+    consumers: Mapping[str, frozenset[str]] = EMPTY  # by booking
+    steered_at: Mapping[str, float] = EMPTY  # by pool
+
+
+class Memory(Frozen, frozen=True, kw_only=True):
+    sets: Mapping[str, SetMemory] = EMPTY
+    refusals: tuple[Refusal, ...] = ()
+    spend: Spend = Spend()
+    scratch: Scratch = Scratch()

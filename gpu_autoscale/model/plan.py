@@ -1,0 +1,114 @@
+"""What the planner decided, and why."""
+
+from collections.abc import Mapping
+
+from gpu_autoscale.model.actions import Action
+from gpu_autoscale.model.base import Frozen
+from gpu_autoscale.model.machines import Stage
+from gpu_autoscale.model.memory import Memory
+from gpu_autoscale.model.pods import Pod
+from gpu_autoscale.model.pools import Mode
+from gpu_autoscale.model.reasons import Reason
+from gpu_autoscale.model.shapes import Shape
+
+
+class Subject(Frozen, frozen=True):
+    kind: str  # Pod, Node or GPUPool
+    name: str
+    uid: str = ""
+    namespace: str = ""
+
+
+class Note(Frozen, frozen=True):
+    """An Event to be."""
+
+    subject: Subject
+    reason: Reason
+
+
+class Step(Frozen, frozen=True):
+    """Writes to make in order, stopping at the first that fails. The notes hold once all are made."""
+
+    actions: tuple[Action, ...]
+    notes: tuple[Note, ...] = ()
+
+
+class Resize(Frozen, frozen=True, kw_only=True):
+    """A change of replicas that is under way, or only advised."""
+
+    pool: str
+    machine_set: str
+    before: int
+    after: int
+    reason: Reason
+    advised_because: Reason | None = None
+
+
+class Verdict(Frozen, frozen=True, kw_only=True):
+    """What happens to a GPU pod that has no node."""
+
+    pod: Pod
+    gpus: int
+    reason: Reason
+    is_demand: bool = True
+    pool: str = ""
+    machine_set: str = ""
+    host: str = ""  # the node or machine that it is counted on; empty where nothing can be done for it
+
+
+class MachineReport(Frozen, frozen=True, kw_only=True):
+    name: str
+    node: str
+    stage: Stage
+    since: float
+    gpus: int  # in the units that pods ask for: slices on a MIG node
+    gpus_used: int
+    idle_since: float | None = None
+    remove_at: float | None = None
+    reason: Reason | None = None  # what holds it, or why it failed
+
+
+class SetReport(Frozen, frozen=True, kw_only=True):
+    name: str
+    replicas: int
+    shape: Shape | None
+    machines: tuple[MachineReport, ...]
+    advised_because: Reason | None
+    hourly_price: float | None
+
+
+class PoolReport(Frozen, frozen=True, kw_only=True):
+    name: str
+    mode: Mode
+    min_nodes: int  # in force now
+    max_nodes: int
+    machine_sets: tuple[SetReport, ...]
+    problems: tuple[Reason, ...]
+
+
+class StageTime(Frozen, frozen=True):
+    """A machine has just finished a bring-up stage."""
+
+    pool: str
+    stage: Stage
+    seconds: float
+
+
+class Totals(Frozen, frozen=True, kw_only=True):
+    """What the caps are compared with."""
+
+    gpus: int
+    hourly_cost: float
+    monthly_cost: float
+
+
+class Plan(Frozen, frozen=True, kw_only=True):
+    steps: tuple[Step, ...]
+    notes: tuple[Note, ...]  # true whatever is written, and repeated by every plan while they stay true
+    resizes: tuple[Resize, ...]
+    verdicts: Mapping[str, Verdict]  # by namespace/name
+    pools: tuple[PoolReport, ...]
+    stage_times: tuple[StageTime, ...]
+    totals: Totals
+    memory: Memory
+    wake_at: float | None  # the next deadline: until then, only a change in the snapshot changes the plan

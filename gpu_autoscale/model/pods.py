@@ -1,0 +1,120 @@
+"""Pods, reduced to what scheduling and removal depend on."""
+
+from gpu_autoscale.model.base import EMPTY, Frozen, FrozenMap, Labels
+from gpu_autoscale.model.selectors import Selector
+
+
+class Toleration(Frozen, frozen=True):
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+
+class NodeTerm(Frozen, frozen=True):
+    labels: Selector = ()
+    fields: Selector = ()
+
+
+class PodTerm(Frozen, frozen=True):
+    topology_key: str
+    selector: Selector | None
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: Selector | None = None
+
+
+class Spread(Frozen, frozen=True):
+    topology_key: str
+    max_skew: int
+    selector: Selector | None
+    min_domains: int = 1
+    honours_affinity: bool = True
+    honours_taints: bool = False
+
+
+class HostPort(Frozen, frozen=True):
+    port: int
+    protocol: str = "TCP"
+    address: str = ""
+
+
+class Needs(Frozen, frozen=True, kw_only=True, cache_hash=True):
+    """The hard constraints in a pod's spec. Replicas, and a recreated pod, have equal needs."""
+
+    requests: FrozenMap[int] = EMPTY  # as the scheduler adds them up
+    node_selector: FrozenMap[str] = EMPTY
+    node_affinity: tuple[NodeTerm, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+    affinity: tuple[PodTerm, ...] = ()
+    anti_affinity: tuple[PodTerm, ...] = ()
+    spread: tuple[Spread, ...] = ()
+    host_ports: tuple[HostPort, ...] = ()
+
+
+class Owner(Frozen, frozen=True):
+    kind: str
+    name: str
+
+
+class DeviceClaimRef(Frozen, frozen=True):
+    claim: str = ""  # named in the spec, or generated from the template
+    template: str = ""
+
+
+class GangRef(Frozen, frozen=True):
+    kind: str  # Kueue, JobSet, PyTorchJob, Coscheduling or Volcano
+    name: str
+    size: int = 0  # where the pod itself says
+
+
+class Unschedulable(Frozen, frozen=True):
+    since: float
+    message: str = ""
+
+
+class Pod(Frozen, frozen=True, kw_only=True):
+    """A pod, or the template of one."""
+
+    namespace: str
+    name: str
+    uid: str = ""
+    created: float = 0
+    labels: Labels = EMPTY
+    owner: Owner | None = None
+    needs: Needs = Needs()
+    volume_claims: tuple[str, ...] = ()
+    device_claims: tuple[DeviceClaimRef, ...] = ()
+    priority: int = 0
+    scheduler: str = "default-scheduler"
+    gates: tuple[str, ...] = ()
+    gang: GangRef | None = None
+    booking: str = ""  # the ProvisioningRequest that it consumes
+    node: str = ""
+    nominated_node: str = ""
+    unschedulable: Unschedulable | None = None  # PodScheduled is False with reason Unschedulable
+    started: float = 0
+    finished: bool = False
+    deleting: bool = False
+    static: bool = False
+    local_data: bool = False  # hostPath, or emptyDir on disk, that no annotation gives up
+    safe_to_evict: bool | None = None
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def part_of_node(self) -> bool:
+        """DaemonSet pods, static pods and the GPU Operator's validators come and go with their node."""
+        return (
+            self.static
+            or (self.owner is not None and self.owner.kind in ("DaemonSet", "Node"))
+            or self.labels.get("app") in ("nvidia-cuda-validator", "nvidia-device-plugin-validator")
+        )
+
+
+class DisruptionBudget(Frozen, frozen=True, kw_only=True):
+    namespace: str
+    name: str
+    selector: Selector | None
+    disruptions_allowed: int = 0

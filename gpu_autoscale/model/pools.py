@@ -1,0 +1,55 @@
+"""GPUPools and the cluster-wide settings."""
+
+from enum import StrEnum
+
+from gpu_autoscale.model.base import EMPTY, Frozen, FrozenMap
+from gpu_autoscale.model.selectors import Selector
+from gpu_autoscale.model.shapes import ShapeOverride
+
+
+class Mode(StrEnum):
+    ADVISE = "Advise"
+    GROW_ONLY = "GrowOnly"
+    SCALE = "Scale"
+
+
+class Window(Frozen, frozen=True, kw_only=True):
+    """A weekly stretch of local time with a higher floor. An end at or before the start is on the next day."""
+
+    days: tuple[int, ...]  # Monday is 0
+    start: int  # minutes after midnight
+    end: int
+    time_zone: str
+    min_nodes: int
+
+
+class Pool(Frozen, frozen=True, kw_only=True):
+    name: str
+    machine_sets: tuple[str, ...]
+    max_nodes: int
+    min_nodes: int = 0
+    idle_timeout: float = 600
+    ready_timeout: float | None = None  # None leaves it to the platform
+    mode: Mode | None = None  # likewise
+    paused: bool = False
+    replicas_exempt: bool = False  # the GitOps tool has been told to leave replicas alone
+    node: ShapeOverride = ShapeOverride()
+    namespaces: tuple[str, ...] = ()  # with pod_selector, limits the pods that wake it
+    pod_selector: Selector = ()
+    steer: bool = True
+    hourly_price: float | None = None  # of one node
+    hourly_prices: FrozenMap[float] = EMPTY  # by MachineSet
+    schedule: tuple[Window, ...] = ()
+    spare_gpus: int = 0
+    uid: str = ""
+    generation: int = 0
+    invalid: str = ""  # why its spec cannot be used
+
+
+class Policy(Frozen, frozen=True, kw_only=True):
+    """The cluster-wide settings that a plan depends on."""
+
+    max_gpus: int | None = None
+    max_hourly_cost: float | None = None
+    max_monthly_cost: float | None = None
+    min_pod_priority: int = -10  # pods below it are expendable and buy nothing

@@ -1,0 +1,42 @@
+"""What a MachineSet's node looks like once it is usable."""
+
+from gpu_autoscale.model.base import EMPTY, Frozen, FrozenMap
+from gpu_autoscale.model.devices import Device
+from gpu_autoscale.model.nodes import Taint
+from gpu_autoscale.model.pods import Pod
+
+
+class ShapeOverride(Frozen, frozen=True, kw_only=True):
+    """What a GPUPool says about its nodes. It outranks every other source."""
+
+    allocatable: FrozenMap[int] = EMPTY
+    labels: FrozenMap[str] = EMPTY
+    gpus: int | None = None  # physical
+    devices: tuple[Device, ...] = ()
+
+
+class LearnedShape(Frozen, frozen=True, kw_only=True):
+    """What a usable node showed."""
+
+    fingerprint: str  # of the template, MIG layout and sharing config that made it
+    allocatable: FrozenMap[int] = EMPTY
+    labels: FrozenMap[str] = EMPTY
+    taints: tuple[Taint, ...] = ()
+    devices: tuple[Device, ...] = ()
+
+
+class Shape(Frozen, frozen=True, kw_only=True):
+    fingerprint: str = ""
+    allocatable: FrozenMap[int] = EMPTY  # accelerators included, DaemonSets not yet taken off
+    accelerators: FrozenMap[int] = EMPTY  # the part of allocatable that is accelerators
+    devices: tuple[Device, ...] = ()
+    gpus: int = 0  # physical
+    labels: FrozenMap[str] = EMPTY
+    taints: tuple[Taint, ...] = ()
+    daemons: tuple[Pod, ...] = ()  # the DaemonSet and static pods that will land on it
+    mig_profiles: tuple[str, ...] = ()
+    slices_as_gpus: bool = False  # MIG strategy `single`
+    shared: bool = False  # time-slicing or MPS
+    one_per_container: bool = False  # failRequestsGreaterThanOne
+    device_memory: FrozenMap[int] = EMPTY  # bytes, by accelerator resource
+    sources: FrozenMap[str] = EMPTY  # where each figure came from

@@ -1,0 +1,43 @@
+"""Everything that a plan may depend on."""
+
+from collections.abc import Mapping, Sequence
+
+from gpu_autoscale.model.base import EMPTY, Frozen, Labels
+from gpu_autoscale.model.devices import Devices
+from gpu_autoscale.model.gpu_stack import GpuStack
+from gpu_autoscale.model.groups import Booking, Gang
+from gpu_autoscale.model.machines import Machine, MachineSet
+from gpu_autoscale.model.memory import Memory
+from gpu_autoscale.model.nodes import Node
+from gpu_autoscale.model.pods import DisruptionBudget, Pod
+from gpu_autoscale.model.pools import Policy, Pool
+from gpu_autoscale.model.storage import Storage
+
+
+class Unreadable(Frozen, frozen=True, kw_only=True):
+    """An object that could not be decoded. Whatever it may affect is left alone."""
+
+    kind: str
+    name: str
+    parent: str = ""  # a Pod's node, or a Machine's set, where that much could be read
+    error: str = ""
+
+
+class Snapshot(Frozen, frozen=True, kw_only=True):
+    pools: Sequence[Pool] = ()
+    machine_sets: Sequence[MachineSet] = ()
+    machines: Sequence[Machine] = ()
+    nodes: Sequence[Node] = ()
+    pods: Sequence[Pod] = ()
+    daemon_sets: tuple[Pod, ...] = ()  # their pod templates, each owned by its DaemonSet
+    namespaces: Mapping[str, Labels] = EMPTY
+    budgets: Sequence[DisruptionBudget] = ()
+    gpu_stack: GpuStack = GpuStack()
+    storage: Storage = Storage()
+    devices: Devices = Devices()
+    gangs: Sequence[Gang] = ()
+    bookings: Sequence[Booking] = ()
+    pod_templates: Sequence[Pod] = ()
+    unreadable: Sequence[Unreadable] = ()
+    policy: Policy = Policy()
+    memory: Memory = Memory()

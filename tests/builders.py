@@ -1,0 +1,51 @@
+"""Model objects with sensible defaults, so that a test states only what matters."""
+
+from gpu_autoscale.model.base import FrozenMap
+from gpu_autoscale.model.machines import Machine, MachineSet, Template
+from gpu_autoscale.model.nodes import HOSTNAME, ZONE, Node, Taint
+from gpu_autoscale.model.pods import Needs, Pod, Toleration, Unschedulable
+from gpu_autoscale.model.pools import Pool
+from gpu_autoscale.model.quantities import CPU, DISK, GIB, GPU, MEMORY, PODS
+
+NOW = 1_800_000_000.0
+GPU_TAINT = Taint(GPU, "present")
+
+
+def pod(name="pod", gpus=1, cpu=1, memory_gib=2, resource=GPU, needs=None, **fields):
+    requests = {CPU: int(cpu * 1000), MEMORY: int(memory_gib * GIB), **({resource: gpus} if gpus else {})}
+    needs = {"requests": FrozenMap(requests), "tolerations": (Toleration(GPU, "Exists"),), **(needs or {})}
+    return Pod(**{"namespace": "team", "name": name, "uid": name, "created": NOW, "needs": Needs(**needs), **fields})
+
+
+def pending_pod(name="pod", **fields):
+    return pod(name, **{"unschedulable": Unschedulable(NOW, "0/1 nodes are available"), **fields})
+
+
+def node(name="node", gpus=4, cpu=47.5, memory_gib=180, resource=GPU, zone="us-east-1a", labels=None, **fields):
+    amounts = {CPU: int(cpu * 1000), MEMORY: int(memory_gib * GIB), DISK: 100 * GIB, PODS: 250}
+    amounts |= {resource: gpus} if gpus else {}
+    labels = {HOSTNAME: name, ZONE: zone, **(labels or {})}
+    defaults = {"uid": name, "capacity": amounts, "allocatable": amounts, "taints": (GPU_TAINT,) if gpus else ()}
+    return Node(name=name, labels=labels, **{**defaults, **fields})
+
+
+def machine_set(name="whole", instance_type="g5.12xlarge", zone="us-east-1a", labels=None, template=None, **fields):
+    template = {
+        "fingerprint": name,
+        "platform": "AWS",
+        "instance_type": instance_type,
+        "region": zone[:-1],
+        "zone": zone,
+        "labels": FrozenMap(labels or {}),
+        "taints": (GPU_TAINT,),
+        **(template or {}),
+    }
+    return MachineSet(name=name, uid=name, template=Template(**template), **fields)
+
+
+def machine(name="node", machine_set="whole", **fields):
+    return Machine(name=name, machine_set=machine_set, **{"created": NOW, "template": machine_set, **fields})
+
+
+def pool(name="tuning", machine_sets=("whole",), max_nodes=8, **fields):
+    return Pool(name=name, machine_sets=tuple(machine_sets), max_nodes=max_nodes, **fields)
