@@ -23,6 +23,7 @@ class Backoff(Frozen, frozen=True, kw_only=True):
     until: float
     cause: str  # Quota, Capacity, Other, or the stage that timed out
     message: str
+    revision: str = ""  # of the pool and the template: changing either is a reason to try again at once
 
 
 class Contest(Frozen, frozen=True, kw_only=True):
@@ -48,7 +49,7 @@ class Refusal(Frozen, frozen=True, kw_only=True):
 
     workload: str  # a digest of owner and spec
     machine_set: str
-    shape: str  # fingerprint
+    revision: str  # as in Backoff
     message: str
     expires: float
 
@@ -68,7 +69,7 @@ class Scratch(Frozen, frozen=True, kw_only=True):
     unbound_since: Mapping[str, float] = EMPTY
     marked_since: Mapping[str, float] = EMPTY  # by MachineSet
     unmarked_at: Mapping[str, float] = EMPTY
-    consumers: Mapping[str, frozenset[str]] = EMPTY  # by booking
+    consumers: Mapping[str, Mapping[str, int]] = EMPTY  # GPUs by booking, then by pod
     steered_at: Mapping[str, float] = EMPTY  # by pool
 
 

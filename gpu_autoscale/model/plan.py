@@ -9,6 +9,7 @@ from gpu_autoscale.model.memory import Memory
 from gpu_autoscale.model.pods import Pod
 from gpu_autoscale.model.pools import Mode
 from gpu_autoscale.model.reasons import Reason
+from gpu_autoscale.model.reasons.pods import Rejection
 from gpu_autoscale.model.shapes import Shape
 
 
@@ -54,6 +55,7 @@ class Verdict(Frozen, frozen=True, kw_only=True):
     pool: str = ""
     machine_set: str = ""
     host: str = ""  # the node or machine that it is counted on; empty where nothing can be done for it
+    rejections: tuple[Rejection, ...] = ()  # where nothing can be done: why, for each MachineSet
 
 
 class MachineReport(Frozen, frozen=True, kw_only=True):

@@ -1,0 +1,197 @@
+"""Why a machine failed, stays or goes."""
+
+from typing import ClassVar
+
+from gpu_autoscale.model.machines import Stage
+from gpu_autoscale.model.reasons import Reason
+from gpu_autoscale.model.text import count, span
+
+DOING = {
+    Stage.REQUESTED: "being created",
+    Stage.PROVISIONING: "booting",
+    Stage.JOINED: "waiting for NFD to label it",
+    Stage.LABELLED: "waiting for the GPU Operator",
+    Stage.DRIVER: "installing its driver",
+    Stage.PARTITIONING: "partitioning its GPUs",
+    Stage.DEGRADED: "waiting for its GPUs to come back",
+}
+WHERE_TO_LOOK = {
+    Stage.REQUESTED: "the MachineSet's events and the machine-api-controllers pod",
+    Stage.PROVISIONING: "the Machine's events, the instance's console, and `oc get csr`",
+    Stage.JOINED: "the nfd-worker pod on the node",
+    Stage.LABELLED: "the GPU Operator's pod and its ClusterPolicy",
+    Stage.DRIVER: "the driver and device plugin pods on the node",
+    Stage.PARTITIONING: "the MIG manager pod on the node",
+}
+PROVIDER_CAUSES = {"Quota": "the account is out of quota", "Capacity": "the provider is out of capacity"}
+
+
+class ProviderFailed(Reason, frozen=True):
+    warning: ClassVar[bool] = True
+    machine: str
+    kind: str
+    message: str
+
+    def words(self, now: float) -> str:
+        cause = PROVIDER_CAUSES.get(self.kind, "the provider reported an error")
+        return f"machine {self.machine} failed because {cause}: {self.message.rstrip('. ')}"
+
+
+class BringUpTimedOut(Reason, frozen=True):
+    warning: ClassVar[bool] = True
+    machine: str
+    stage: Stage
+    timeout: float
+
+    def words(self, now: float) -> str:
+        return (
+            f"machine {self.machine} was given up after {span(self.timeout)} in stage {self.stage}, still "
+            f"{DOING[self.stage]}; look at {WHERE_TO_LOOK[self.stage]}"
+        )
+
+
+class ReplacesFailedMachine(Reason, frozen=True):
+    machine: str
+
+    def words(self, now: float) -> str:
+        return f"machine {self.machine} is given up with the failed attempt that it belongs to"
+
+
+class NodeLost(Reason, frozen=True):
+    warning: ClassVar[bool] = True
+    machine: str
+
+    def words(self, now: float) -> str:
+        return f"the node of machine {self.machine} is gone"
+
+
+class GpusLost(Reason, frozen=True):
+    warning: ClassVar[bool] = True
+    node: str
+    timeout: float
+
+    def words(self, now: float) -> str:
+        return f"node {self.node} has had no usable GPUs for more than {span(self.timeout)}"
+
+
+class IdleTooLong(Reason, frozen=True):
+    machine: str
+    timeout: float
+
+    def words(self, now: float) -> str:
+        return f"{self.machine} has been idle for {span(self.timeout)}"
+
+
+class NoLongerNeeded(Reason, frozen=True):
+    machine: str
+
+    def words(self, now: float) -> str:
+        return f"nothing is waiting for {self.machine} any more"
+
+
+class Reserved(Reason, frozen=True):
+    waiting: str
+
+    def words(self, now: float) -> str:
+        return f"it is kept for {self.waiting}"
+
+
+class KeptForMinimum(Reason, frozen=True):
+    min_nodes: int
+
+    def words(self, now: float) -> str:
+        return f"the pool keeps at least {count(self.min_nodes, 'node')}"
+
+
+class GrowOnly(Reason, frozen=True):
+    def words(self, now: float) -> str:
+        return "the pool only grows; set spec.mode to Scale to give nodes back"
+
+
+class RunsGpuWork(Reason, frozen=True):
+    pod: str
+
+    def words(self, now: float) -> str:
+        return f"GPU pod {self.pod} is on it"
+
+
+class Cordoned(Reason, frozen=True):
+    def words(self, now: float) -> str:
+        return "someone cordoned it"
+
+
+class Updating(Reason, frozen=True):
+    def words(self, now: float) -> str:
+        return "it is being upgraded"
+
+
+class OnHold(Reason, frozen=True):
+    until: float
+
+    def words(self, now: float) -> str:
+        return f"it is on hold for another {span(self.until - now)}"
+
+
+class ScaleDownDisabled(Reason, frozen=True):
+    def words(self, now: float) -> str:
+        return "it has the annotation cluster-autoscaler.kubernetes.io/scale-down-disabled"
+
+
+class HeldByPod(Reason, frozen=True):
+    pod: str
+    cause: str  # a key of _CAUSES
+    detail: str = ""
+
+    _CAUSES: ClassVar[dict[str, str]] = {
+        "NotSafeToEvict": 'says safe-to-evict: "false"',
+        "NoController": "has no controller to recreate it",
+        "NotReplicated": "belongs to a {}, so evicting it could lose work",
+        "LocalData": "keeps data on the node",
+        "LocalVolume": "uses the node-local volume {}",
+        "DisruptionBudget": "is protected by PodDisruptionBudget {}",
+        "NowhereElse": "fits on no other node",
+        "JustArrived": "has just been bound to it",
+    }
+
+    def words(self, now: float) -> str:
+        return f"pod {self.pod} {self._CAUSES[self.cause].format(self.detail)}"
+
+
+class AnotherMachineCouldGo(Reason, frozen=True):
+    warning: ClassVar[bool] = True
+    machine: str
+
+    def words(self, now: float) -> str:
+        return (
+            f"lowering replicas could delete machine {self.machine} in its place, because of an error reason, a "
+            "delete mark or the MachineSet's deletePolicy"
+        )
+
+
+class RemovalStarted(Reason, frozen=True):
+    because: Reason
+
+    def words(self, now: float) -> str:
+        return f"fenced for removal: {self.because.words(now)}"
+
+
+class RemovalCancelled(Reason, frozen=True):
+    because: Reason | None
+
+    def words(self, now: float) -> str:
+        return f"removal cancelled: {self.because.words(now) if self.because else 'the node is needed again'}"
+
+
+class EvictedFromIdleNode(Reason, frozen=True):
+    node: str
+
+    def words(self, now: float) -> str:
+        return f"evicted so that idle GPU node {self.node} can be removed; the pod uses no GPU and fits elsewhere"
+
+
+class MarkedMachineStayed(Reason, frozen=True):
+    warning: ClassVar[bool] = True
+    machine: str
+
+    def words(self, now: float) -> str:
+        return f"replicas were lowered to remove machine {self.machine}, but it is still there"

@@ -1,0 +1,196 @@
+"""What happens to a GPU pod that has no node."""
+
+from typing import ClassVar
+
+from gpu_autoscale.model.base import Frozen
+from gpu_autoscale.model.machines import Stage
+from gpu_autoscale.model.quantities import GPU
+from gpu_autoscale.model.reasons import Reason
+from gpu_autoscale.model.reasons.machines import DOING
+from gpu_autoscale.model.text import count, span
+
+MOST_LISTED = 5
+
+
+class Rejection(Frozen, frozen=True):
+    pool: str
+    machine_set: str
+    reason: Reason
+
+
+class FitsNow(Reason, frozen=True):
+    node: str
+
+    def words(self, now: float) -> str:
+        return f"node {self.node} has room for it, and the scheduler should place it in a moment"
+
+
+class NodeOnItsWay(Reason, frozen=True):
+    name: str
+    stage: Stage
+    since: float
+    usual_seconds: float | None = None
+
+    def words(self, now: float) -> str:
+        noun = "machine" if self.stage in (Stage.REQUESTED, Stage.PROVISIONING) else "node"
+        usually = f", usually {span(self.usual_seconds)}" if self.usual_seconds else ""
+        return f"{noun} {self.name} is {DOING[self.stage]} ({span(now - self.since)} so far{usually})"
+
+
+class NeedsNewNode(Reason, frozen=True):
+    pool: str
+    machine_set: str
+
+    def words(self, now: float) -> str:
+        return f"it needs a new node from MachineSet {self.machine_set} in pool {self.pool}"
+
+
+class TriggeredScaleUp(Reason, frozen=True):
+    """The cluster autoscaler's name for a purchase, which the OpenShift AI dashboard looks for."""
+
+    pool: str
+    machine_set: str
+    before: int
+    after: int
+
+    def words(self, now: float) -> str:
+        return (
+            f"pod triggered scale-up: MachineSet {self.machine_set} {self.before} -> {self.after} in pool {self.pool}"
+        )
+
+
+class ScaleUpAdvised(Reason, frozen=True):
+    pool: str
+    machine_set: str
+    because: Reason
+
+    def words(self, now: float) -> str:
+        return f"it needs a new node from MachineSet {self.machine_set}, but {self.because.words(now)}"
+
+
+class NoPools(Reason, frozen=True):
+    warning: ClassVar[bool] = True
+
+    def words(self, now: float) -> str:
+        return "no node has room for it, and no GPUPool has a MachineSet to grow"
+
+
+class WiderThanEveryPool(Reason, frozen=True):
+    warning: ClassVar[bool] = True
+    resource: str
+    needed: int
+    pool: str
+    has: int
+
+    def words(self, now: float) -> str:
+        needed = count(self.needed, "GPU") if self.resource == GPU else f"{self.needed} {self.resource}"
+        return f"it needs {needed} on one node; the widest pool, {self.pool}, has {self.has}"
+
+
+class NoPoolFits(Reason, frozen=True):
+    warning: ClassVar[bool] = True
+    rejections: tuple[Rejection, ...]
+
+    def words(self, now: float) -> str:
+        clauses = list(dict.fromkeys(f"pool {each.pool}: {each.reason.words(now)}" for each in self.rejections))
+        rest = [f"and {len(clauses) - MOST_LISTED} more"] if len(clauses) > MOST_LISTED else []
+        return f"no pool can take it ({'; '.join(clauses[:MOST_LISTED] + rest)})"
+
+
+class MayNotWakePool(Reason, frozen=True):
+    field: str
+
+    def words(self, now: float) -> str:
+        return f"its spec.wakeFor.{self.field} leaves this pod out"
+
+
+class SchedulerRefused(Reason, frozen=True):
+    warning: ClassVar[bool] = True
+    machine_set: str
+    message: str
+
+    def words(self, now: float) -> str:
+        return (
+            f"the scheduler would not put it on a node of MachineSet {self.machine_set} that seemed to suit it, so no "
+            f"more are bought for it until the pod's spec or the pool changes; the scheduler said: "
+            f"{self.message.rstrip('. ') or 'nothing'}"
+        )
+
+
+class LearningDevices(Reason, frozen=True):
+    machine_set: str
+    because: Reason
+
+    def words(self, now: float) -> str:
+        return f"{self.because.words(now)}, so MachineSet {self.machine_set} gets at most one node to learn from"
+
+
+class Gated(Reason, frozen=True):
+    gates: tuple[str, ...]
+
+    def words(self, now: float) -> str:
+        return f"it is held by scheduling gate {', '.join(self.gates)}, and buys nothing until that is lifted"
+
+
+class WaitsForQuota(Reason, frozen=True):
+    scheduler: str
+
+    def words(self, now: float) -> str:
+        return f"scheduler {self.scheduler} holds it back for quota, which a new node would not give it"
+
+
+class BeingDeleted(Reason, frozen=True):
+    def words(self, now: float) -> str:
+        return "it is being deleted"
+
+
+class PartOfNode(Reason, frozen=True):
+    def words(self, now: float) -> str:
+        return "it belongs to one node, as DaemonSet pods and the GPU Operator's validators do, so it buys no other"
+
+
+class Expendable(Reason, frozen=True):
+    priority: int
+    minimum: int
+
+    def words(self, now: float) -> str:
+        return f"its priority, {self.priority}, is below {self.minimum}, so it only uses GPUs that are already free"
+
+
+class Nominated(Reason, frozen=True):
+    node: str
+
+    def words(self, now: float) -> str:
+        return f"the scheduler is making room for it on node {self.node}"
+
+
+class NotYetJudged(Reason, frozen=True):
+    scheduler: str
+
+    def words(self, now: float) -> str:
+        return f"scheduler {self.scheduler} has not marked it unschedulable"
+
+
+class GangIncomplete(Reason, frozen=True):
+    gang: str
+    present: int
+    size: int
+
+    def words(self, now: float) -> str:
+        return f"only {self.present} of the {self.size} pods of {self.gang} can be scheduled yet, so nothing is bought"
+
+
+class GangDoesNotFit(Reason, frozen=True):
+    warning: ClassVar[bool] = True
+    gang: str
+    pods: int
+    pods_short: int
+    gpus_short: int
+    because: Reason
+
+    def words(self, now: float) -> str:
+        return (
+            f"{self.gang} needs room for {count(self.pods, 'pod')} at once and misses by "
+            f"{count(self.pods_short, 'pod')} ({count(self.gpus_short, 'GPU')}), so nothing is bought: "
+            f"{self.because.words(now)}"
+        )

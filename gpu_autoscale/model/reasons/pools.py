@@ -1,0 +1,202 @@
+"""Why a pool or a MachineSet changes, or may not."""
+
+from typing import ClassVar
+
+from gpu_autoscale.model.reasons import Reason
+from gpu_autoscale.model.reasons.machines import PROVIDER_CAUSES
+from gpu_autoscale.model.text import count, span
+
+
+class InvalidSpec(Reason, frozen=True):
+    warning: ClassVar[bool] = True
+    message: str
+
+    def words(self, now: float) -> str:
+        return f"the pool is left alone because its spec is invalid: {self.message.rstrip('. ')}"
+
+
+class MachineSetMissing(Reason, frozen=True):
+    warning: ClassVar[bool] = True
+    machine_set: str
+
+    def words(self, now: float) -> str:
+        return f"MachineSet {self.machine_set} does not exist; create it, or take it out of spec.machineSets"
+
+
+class MachineSetShared(Reason, frozen=True):
+    warning: ClassVar[bool] = True
+    machine_set: str
+    pools: tuple[str, ...]
+
+    def words(self, now: float) -> str:
+        return f"MachineSet {self.machine_set} is left alone because pools {' and '.join(self.pools)} name it; keep one"
+
+
+class UnreadableObject(Reason, frozen=True):
+    warning: ClassVar[bool] = True
+    kind: str
+    name: str
+
+    def words(self, now: float) -> str:
+        return f"{self.kind} {self.name} could not be read, so what depends on it is left alone"
+
+
+class AdviseMode(Reason, frozen=True):
+    pool: str
+
+    def words(self, now: float) -> str:
+        return f"pool {self.pool} is in Advise mode"
+
+
+class PoolPaused(Reason, frozen=True):
+    pool: str
+
+    def words(self, now: float) -> str:
+        return f"pool {self.pool} is paused"
+
+
+class MachineSetPaused(Reason, frozen=True):
+    machine_set: str
+
+    def words(self, now: float) -> str:
+        return f"MachineSet {self.machine_set} is paused"
+
+
+class ManagedByMachineAutoscaler(Reason, frozen=True):
+    machine_set: str
+    autoscaler: str
+
+    def words(self, now: float) -> str:
+        return f"MachineAutoscaler {self.autoscaler} manages MachineSet {self.machine_set}; delete it to hand over"
+
+
+class ReplicasManagedElsewhere(Reason, frozen=True):
+    warning: ClassVar[bool] = True
+    machine_set: str
+    manager: str
+
+    _EXEMPTIONS: ClassVar[dict[str, str]] = {
+        "Argo CD": "add /spec/replicas to the Application's ignoreDifferences, with RespectIgnoreDifferences=true",
+        "Flux": "take spec.replicas out of the manifest in Git",
+        "Hive": "take the MachineSet out of its MachinePool",
+    }
+
+    def words(self, now: float) -> str:
+        exemption = self._EXEMPTIONS.get(self.manager, "tell it to leave spec.replicas alone")
+        return (
+            f"{self.manager} manages the replicas of MachineSet {self.machine_set}, and a reset would drain busy "
+            f"nodes; {exemption}, then set spec.replicasExempt on the pool"
+        )
+
+
+class ReplicasContested(Reason, frozen=True):
+    warning: ClassVar[bool] = True
+    machine_set: str
+    by: str
+
+    def words(self, now: float) -> str:
+        return (
+            f"{self.by or 'something'} has twice reset the replicas of MachineSet {self.machine_set}; stop that, then "
+            "pause and resume the pool"
+        )
+
+
+class PoolAtMaximum(Reason, frozen=True):
+    warning: ClassVar[bool] = True
+    pool: str
+    max_nodes: int
+
+    def words(self, now: float) -> str:
+        return f"pool {self.pool} may have at most {count(self.max_nodes, 'node')} (spec.maxNodes)"
+
+
+class GpuCapReached(Reason, frozen=True):
+    warning: ClassVar[bool] = True
+    cap: int
+    used: int
+    adds: int
+
+    def words(self, now: float) -> str:
+        return f"{self.used} GPUs and a node with {self.adds} more would pass the cap of {self.cap} (--max-gpus)"
+
+
+class CostCapReached(Reason, frozen=True):
+    warning: ClassVar[bool] = True
+    period: str  # hourly or monthly
+    cap: float
+    would_be: float
+
+    def words(self, now: float) -> str:
+        cost = "the hourly cost" if self.period == "hourly" else "this month's spend, within the hour,"
+        return (
+            f"another node would take {cost} to {self.would_be:,.2f}, past the cap of {self.cap:,.2f} "
+            f"(--max-{self.period}-cost)"
+        )
+
+
+class PriceUnknown(Reason, frozen=True):
+    warning: ClassVar[bool] = True
+    machine_set: str
+
+    def words(self, now: float) -> str:
+        return f"a cost cap is set and MachineSet {self.machine_set} has no price; set spec.hourlyPrice on its pool"
+
+
+class BackingOff(Reason, frozen=True):
+    warning: ClassVar[bool] = True
+    machine_set: str
+    failures: int
+    until: float
+    cause: str
+    message: str
+
+    def words(self, now: float) -> str:
+        cause = f"{PROVIDER_CAUSES[self.cause]}: " if self.cause in PROVIDER_CAUSES else ""
+        failures = "a failure" if self.failures == 1 else f"{self.failures} failures in a row"
+        return (
+            f"MachineSet {self.machine_set} rests for another {span(self.until - now)} after {failures} "
+            f"({cause}{self.message.rstrip('. ')})"
+        )
+
+
+class Settling(Reason, frozen=True):
+    machine_set: str
+
+    def words(self, now: float) -> str:
+        return f"the number of machines in MachineSet {self.machine_set} does not match its replicas yet"
+
+
+class PodsWaiting(Reason, frozen=True):
+    pods: int
+    gpus: int
+
+    def words(self, now: float) -> str:
+        return f"{count(self.pods, 'pod')} waiting for {count(self.gpus, 'GPU')}"
+
+
+class BelowMinimum(Reason, frozen=True):
+    min_nodes: int
+
+    def words(self, now: float) -> str:
+        return f"the pool should have at least {count(self.min_nodes, 'node')}"
+
+
+class BelowSpare(Reason, frozen=True):
+    spare_gpus: int
+
+    def words(self, now: float) -> str:
+        return f"the pool should have {count(self.spare_gpus, 'GPU')} free"
+
+
+class ScaledUp(Reason, frozen=True):
+    machine_set: str
+    before: int
+    after: int
+    because: Reason
+
+    def words(self, now: float) -> str:
+        return f"MachineSet {self.machine_set} {self.before} -> {self.after}: {self.because.words(now)}"
+
+
+class ScaledDown(ScaledUp, frozen=True):
+    pass
