@@ -1,0 +1,129 @@
+"""What every Kubernetes object has: metadata, times, quantities and label selectors."""
+
+import sys
+from collections.abc import Callable, Hashable, Mapping
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Any, TypeVar
+
+import msgspec
+
+from gpu_autoscale.model.base import EMPTY, FrozenMap
+from gpu_autoscale.model.errors import UserError
+from gpu_autoscale.model.quantities import parse_amount
+from gpu_autoscale.model.selectors import Requirement, Selector
+
+Json = bytes | msgspec.Raw
+Quantities = dict[str, str | float]
+Decoded = TypeVar("Decoded")
+Value = TypeVar("Value", bound=Hashable)
+
+
+class Wire(msgspec.Struct, rename="camel", gc=False):
+    """Part of an object as the API server writes it. Fields that are not named are skipped, at no cost in memory."""
+
+
+class OwnerReference(Wire):
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool = False
+
+
+class ObjectMeta(Wire):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    creation_timestamp: str | None = None
+    deletion_timestamp: str | None = None
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    owner_references: list[OwnerReference] = []
+
+    @property
+    def controller(self) -> OwnerReference | None:
+        return next((owner for owner in self.owner_references if owner.controller), None)
+
+
+class Expression(Wire):
+    key: str
+    operator: str = "In"
+    values: list[str] = []
+
+
+class LabelSelector(Wire):
+    match_labels: dict[str, str] = {}
+    match_expressions: list[Expression] = []
+
+
+def decoder(wire_type: type[Decoded]) -> Callable[[Json], Decoded]:
+    """A function from JSON to `wire_type`. Like the API server, it takes a null field for an absent one."""
+    strict = msgspec.json.Decoder(wire_type)
+
+    def decode(raw: Json) -> Decoded:
+        try:
+            return strict.decode(raw)
+        except msgspec.ValidationError:
+            return msgspec.convert(_without_nulls(msgspec.json.decode(raw)), wire_type)
+
+    return decode
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return [_without_nulls(item) for item in value] if isinstance(value, list) else value
+
+
+def parse_time(text: str | None) -> float:
+    """Seconds since the epoch, or 0 for an absent time. A time with no offset is in UTC."""
+    if not text:
+        return 0
+    try:
+        moment = datetime.fromisoformat(text)
+        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    except (ValueError, OverflowError):
+        raise UserError(f"{text[:40]!r} is not a time.", "Write it like 2027-01-15T08:00:00Z.") from None
+
+
+def format_time(seconds: float) -> str:
+    """RFC 3339, in whole seconds, as the API server writes it."""
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def requirements(expressions: list[Expression]) -> Selector:
+    return tuple(Requirement(each.key, each.operator, tuple(each.values)) for each in expressions)
+
+
+def selector_of(wire: LabelSelector | None) -> Selector | None:
+    """An absent selector selects nothing, and an empty one everything."""
+    if wire is None:
+        return None
+    equal = tuple(Requirement(key, "In", (value,)) for key, value in sorted(wire.match_labels.items()))
+    return equal + requirements(wire.match_expressions)
+
+
+def amounts_of(quantities: Mapping[str, str | float]) -> FrozenMap[int]:
+    return FrozenMap({sys.intern(name): parse_amount(name, text) for name, text in quantities.items()})
+
+
+def labels_of(labels: Mapping[str, str]) -> FrozenMap[str]:
+    """Labels that share their strings, and where they can their whole map, with every other object's."""
+    return _labels(tuple(labels.items())) if labels else EMPTY
+
+
+@lru_cache(maxsize=4096)
+def _labels(items: tuple[tuple[str, str], ...]) -> FrozenMap[str]:
+    return FrozenMap({sys.intern(key): sys.intern(value) for key, value in items})
+
+
+def shared(value: Value) -> Value:
+    """One object for equal values, so that a thousand replicas hold one copy of what they have in common."""
+    return _shared(value)  # type: ignore[return-value]
+
+
+@lru_cache(maxsize=16384, typed=True)
+def _shared(value: Hashable) -> Hashable:
+    return value
