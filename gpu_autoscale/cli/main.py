@@ -3,19 +3,27 @@
 import importlib
 import importlib.util
 import sys
+from pathlib import Path
 
 import click
 
+from gpu_autoscale.cli.output import Styled, item
 from gpu_autoscale.model.errors import UserError
-from gpu_autoscale.model.text import printable
 
-COMMANDS = (
-    *("status", "why", "plan", "fit", "doctor", "audit", "simulate", "demo"),
-    *("init", "manifests", "run", "hold", "release", "pause", "resume", "snapshot"),
-)
+SECTIONS = {
+    "Ask": ("status", "why", "plan", "fit", "doctor"),
+    "Measure": ("audit", "simulate", "demo"),
+    "Set up": ("init", "manifests", "run"),
+    "Operate": ("hold", "release", "pause", "resume", "snapshot"),
+}
+COMMANDS = tuple(name for names in SECTIONS.values() for name in names)
+_PLUGIN_NAMES = {"oc-gpu_autoscale": "oc gpu-autoscale", "kubectl-gpu_autoscale": "kubectl gpu-autoscale"}
+_FLAGS_WITH_VALUES = ("--kubeconfig", "--context", "-n", "--namespace", "-o", "--output", "--snapshot")
 
 
 class Commands(click.Group):
+    """Imports a command only when it is needed."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -26,16 +34,34 @@ class Commands(click.Group):
         command: click.Command = importlib.import_module(module).command
         return command
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Like `oc`, takes flags before the command as well as after it."""
+        at = 0
+        while at < len(args) and args[at].startswith("-"):
+            at += 2 if args[at] in _FLAGS_WITH_VALUES else 1
+        if at < len(args) and "--version" not in args[:at]:
+            args = [args[at], *args[:at], *args[at + 1 :]]
+        return super().parse_args(ctx, args)
 
-@click.group(cls=Commands)
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, names in SECTIONS.items():
+            commands = [(name, self.get_command(ctx, name)) for name in names]
+            with formatter.section(title):
+                formatter.write_dl([(f"{name:9}", found.get_short_help_str(66)) for name, found in commands if found])
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="gpu-autoscale")
 def cli() -> None:
-    """A GPU autoscaler and advisor for OpenShift."""
+    """A GPU autoscaler and advisor for OpenShift.
+
+    Exit status: 0 fine, 1 something found, 2 could not run.
+    """
 
 
 def main() -> None:
     try:
-        cli()
+        cli(prog_name=_PLUGIN_NAMES.get(Path(sys.argv[0]).name, "gpu-autoscale"))
     except UserError as error:
-        click.echo(printable(f"error: {error}"), err=True)
+        item(Styled("error:", "bad"), str(error), err=True)
         sys.exit(2)

@@ -1,0 +1,140 @@
+"""Everything that commands print goes through here, so that no escape code from a cluster reaches the terminal.
+
+A terminal gets colour and lines wrapped to its width. A pipe gets neither, so that `grep` sees whole sentences,
+unless COLUMNS is set.
+"""
+
+import json
+import os
+import shutil
+import sys
+import textwrap
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import click
+
+from gpu_autoscale.model.text import printable
+
+_STYLES: dict[str, dict[str, Any]] = {
+    "good": {"fg": "green"},
+    "busy": {"fg": "cyan"},
+    "warn": {"fg": "yellow"},
+    "bad": {"fg": "red"},
+    "bold": {"bold": True},
+    "dim": {"dim": True},
+}
+_GAP = "  "
+_NARROWEST_COLUMN = 24
+
+
+class Styled(NamedTuple):
+    """A table cell or a label with a tone: good, busy, warn, bad, bold or dim."""
+
+    text: str
+    tone: str = ""
+
+
+Cell = str | Styled
+
+
+def say(text: str = "", tone: str = "", *, indent: int = 0, err: bool = False) -> None:
+    """A paragraph."""
+    for line in _wrap(text, indent, err):
+        click.echo(" " * indent + _paint(line, tone) if line else "", err=err)
+
+
+def item(label: Cell, text: str, *, indent: int = 0, err: bool = False) -> None:
+    """A paragraph that hangs from a bullet or a label."""
+    label = _clean(label)
+    margin = indent + len(label.text) + 1
+    first, *rest = _wrap(text, margin, err)
+    click.echo(f"{' ' * indent}{_paint(*label)} {first}".rstrip(), err=err)
+    for line in rest:
+        click.echo(" " * margin + line, err=err)
+
+
+def note(text: str) -> None:
+    """A remark on standard error, where it stays out of JSON and manifests."""
+    item(Styled("note:", "dim"), text, err=True)
+
+
+def verbatim(text: str, *, indent: int = 0) -> None:
+    """Commands, manifests and charts, which wrapping would break."""
+    click.echo(textwrap.indent(printable(text).rstrip("\n"), " " * indent))
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[Cell]], *, right: Sequence[int] = ()) -> None:
+    """Columns as `oc get` prints them; those in `right` are aligned right.
+
+    Nothing is cut off. The last column wraps, or moves below its row where too little room is left.
+    """
+    cells = [[Styled(heading.upper(), "dim") for heading in headings], *([_clean(c) for c in row] for row in rows)]
+    widths = [max(len(row[column].text) for row in cells) for column in range(len(headings))]
+    margin = sum(widths[:-1]) + len(_GAP) * (len(widths) - 1)
+    room = (width() or sys.maxsize) - margin
+    below = room < min(widths[-1], _NARROWEST_COLUMN)
+    for row in cells:
+        padded = [_pad(cell, widths[column], column in right) for column, cell in enumerate(row)]
+        last = row[-1]
+        if below:
+            click.echo(_GAP.join(padded[:-1]).rstrip())
+            if last.text and row is not cells[0]:
+                say(*last, indent=4)
+        elif len(last.text) <= room:
+            click.echo(_GAP.join(padded).rstrip())
+        else:
+            lines = [_paint(line, last.tone) for line in _wrap(last.text, margin)]
+            click.echo(_GAP.join([*padded[:-1], f"\n{' ' * margin}".join(lines)]))
+
+
+def structured(report: object, output: str | None) -> bool:
+    """Prints the report as JSON or YAML where `-o` asks for that, and says whether it did."""
+    if output not in ("json", "yaml"):
+        return False
+    import msgspec
+
+    plain = json.loads(msgspec.json.encode(report))
+    # Both writers escape control characters, and everything else outside ASCII.
+    click.echo(json.dumps(plain, indent=2) if output == "json" else as_yaml([plain]).rstrip("\n"))
+    return True
+
+
+def as_yaml(documents: Iterable[object]) -> str:
+    import yaml
+
+    class Dumper(yaml.SafeDumper):
+        def ignore_aliases(self, data: object) -> bool:
+            return True
+
+    return yaml.dump_all(documents, Dumper=Dumper, sort_keys=False, width=1000)
+
+
+def width(err: bool = False) -> int | None:
+    """The columns to wrap at, or None in a pipe."""
+    if (sys.stderr if err else sys.stdout).isatty() or os.environ.get("COLUMNS", "").isdigit():
+        return max(40, shutil.get_terminal_size().columns)
+    return None
+
+
+def _wrap(text: str, margin: int, err: bool = False) -> list[str]:
+    paragraphs = printable(text).split("\n")
+    if not (columns := width(err)):
+        return paragraphs
+    wrapper = textwrap.TextWrapper(max(20, columns - margin), break_long_words=False, break_on_hyphens=False)
+    return [line for paragraph in paragraphs for line in wrapper.wrap(paragraph) or [""]]
+
+
+def _clean(cell: Cell) -> Styled:
+    text, tone = cell if isinstance(cell, Styled) else (cell, "")
+    return Styled(printable(text).replace("\n", " "), tone)
+
+
+def _pad(cell: Styled, size: int, right: bool) -> str:
+    padding = " " * (size - len(cell.text))
+    return padding + _paint(*cell) if right else _paint(*cell) + padding
+
+
+def _paint(text: str, tone: str) -> str:
+    """Click takes the colour out again where the stream is not a terminal."""
+    return click.style(text, **_STYLES[tone]) if text and tone and not os.environ.get("NO_COLOR") else text
