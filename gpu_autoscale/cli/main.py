@@ -45,9 +45,10 @@ class Commands(click.Group):
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, names in SECTIONS.items():
-            commands = [(name, self.get_command(ctx, name)) for name in names]
-            with formatter.section(title):
-                formatter.write_dl([(f"{name:9}", found.get_short_help_str(66)) for name, found in commands if found])
+            found = {name: self.get_command(ctx, name) for name in names}
+            if rows := [(f"{name:9}", command.get_short_help_str(66)) for name, command in found.items() if command]:
+                with formatter.section(title):
+                    formatter.write_dl(rows)
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -10,7 +10,7 @@ from gpu_autoscale.model.errors import UserError
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
-class Parsed(click.ParamType):
+class Parsed(click.ParamType):  # type: ignore[type-arg, unused-ignore]  # generic only in newer click
     """A duration or a quantity, as a number."""
 
     def __init__(self, name: str) -> None:
