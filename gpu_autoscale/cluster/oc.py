@@ -1,7 +1,9 @@
 """The user's own `oc`, for what only it knows well: the login token, routes and logs."""
 
+import json
 import shutil
 from dataclasses import dataclass
+from typing import Any
 
 from gpu_autoscale.model.errors import UserError
 
@@ -33,6 +35,11 @@ class Oc:
     def token(self) -> str:
         """The bearer token of the current login. Never log it."""
         return self.run("whoami", "--show-token").strip()
+
+    def get(self, kind: str, name: str, namespace: str) -> dict[str, Any] | None:
+        """The object, or None where there is none of that name."""
+        found = self.run("get", f"{kind}/{name}", f"--namespace={namespace}", "--ignore-not-found", "--output=json")
+        return dict(json.loads(found)) if found.strip() else None
 
     def route_host(self, namespace: str, name: str) -> str:
         return self.run("get", f"route/{name}", f"--namespace={namespace}", "--output=jsonpath={.spec.host}").strip()
