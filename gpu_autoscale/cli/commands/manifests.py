@@ -1,0 +1,41 @@
+"""`manifests`: install without a checkout."""
+
+import re
+
+import click
+
+from gpu_autoscale.cli import output
+from gpu_autoscale.model.errors import UserError
+
+_IMAGE = re.compile(r"[A-Za-z0-9][\w.\-/:@]{0,511}", re.ASCII)
+_NAMESPACE = re.compile(r"([a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?)?")
+
+
+@click.command("manifests")
+@click.option("--advisor", is_flag=True, help="Install the advisor, which has no right to change a machine.")
+@click.option("--image", metavar="REF", help="The image to run.  [default: the one built in the cluster]")
+@click.option(
+    "--gpu-operator-namespace",
+    metavar="NAME",
+    default="nvidia-gpu-operator",
+    show_default=True,
+    help='Where it may read MIG and sharing settings; "" if there is no NVIDIA GPU Operator.',
+)
+def command(advisor: bool, image: str | None, gpu_operator_namespace: str) -> None:
+    """Print the objects that install the scaler or the advisor.
+
+    \b
+    gpu-autoscale manifests --advisor | oc apply -f -
+    """
+    from gpu_autoscale.cli.bundle import bundle
+
+    if image is not None and (not _IMAGE.fullmatch(image) or "://" in image):
+        raise UserError(
+            f"--image {image!r} is not an image reference.", "Write it as REGISTRY/NAME:TAG or NAME@DIGEST."
+        )
+    if not _NAMESPACE.fullmatch(gpu_operator_namespace):
+        raise UserError(
+            f"--gpu-operator-namespace {gpu_operator_namespace!r} is not the name of a namespace.",
+            "See status.namespace in `oc get clusterpolicy -o yaml`.",
+        )
+    output.verbatim(output.as_yaml(bundle(advisor=advisor, image=image, gpu_operator_namespace=gpu_operator_namespace)))

@@ -1,0 +1,10 @@
+# What the advisor and the scaler share. Install ../advisor or ../scaler, not this.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - namespace.yaml
+  - crd.yaml
+  - rbac.yaml
+  - viewer.yaml
+  - deployment.yaml
+  - network.yaml

@@ -1,0 +1,139 @@
+# The advisor's rights. ../scaler adds its writes to these same roles, so going back to the advisor takes them away.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: gpu-autoscale
+  namespace: gpu-autoscale
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpu-autoscale
+rules:
+  - apiGroups: [gpu-autoscale.io]
+    resources: [gpupools]
+    verbs: [get, list, watch]
+  - apiGroups: [gpu-autoscale.io]
+    resources: [gpupools/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+
+  # Whether a pod fits a node, and whether it may be moved.
+  - apiGroups: [""]
+    resources: [pods, nodes]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [namespaces, persistentvolumes, persistentvolumeclaims]
+    verbs: [list, watch]
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [list, watch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims, resourceclaimtemplates, resourceslices, deviceclasses]
+    verbs: [list, watch]
+
+  # What a new node will offer.
+  - apiGroups: [nvidia.com]
+    resources: [clusterpolicies]
+    verbs: [list, watch]
+  - apiGroups: [machineconfiguration.openshift.io]
+    resources: [kubeletconfigs]
+    verbs: [list, watch]
+
+  # Work that starts all at once. None of these APIs has to be installed.
+  - apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh]
+    resources: [podgroups]
+    verbs: [list, watch]
+  - apiGroups: [jobset.x-k8s.io]
+    resources: [jobsets]
+    verbs: [list, watch]
+  - apiGroups: [kubeflow.org]
+    resources: [pytorchjobs]
+    verbs: [list, watch]
+  - apiGroups: [autoscaling.x-k8s.io]
+    resources: [provisioningrequests]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [podtemplates]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: gpu-autoscale
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gpu-autoscale}
+subjects:
+  - {kind: ServiceAccount, name: gpu-autoscale, namespace: gpu-autoscale}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: gpu-autoscale-machines
+  namespace: openshift-machine-api
+rules:
+  - apiGroups: [machine.openshift.io]
+    resources: [machinesets, machines]
+    verbs: [get, list, watch]
+  - apiGroups: [autoscaling.openshift.io]
+    resources: [machineautoscalers]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: gpu-autoscale-machines
+  namespace: openshift-machine-api
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: gpu-autoscale-machines}
+subjects:
+  - {kind: ServiceAccount, name: gpu-autoscale, namespace: gpu-autoscale}
+---
+# MIG layouts and GPU sharing. If the GPU Operator lives elsewhere, see docs/install.md.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: gpu-autoscale-gpu-config
+  namespace: nvidia-gpu-operator
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: gpu-autoscale-gpu-config
+  namespace: nvidia-gpu-operator
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: gpu-autoscale-gpu-config}
+subjects:
+  - {kind: ServiceAccount, name: gpu-autoscale, namespace: gpu-autoscale}
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: gpu-autoscale-viewers}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: gpu-autoscale-state
+  namespace: gpu-autoscale
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, update]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, list, watch, create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: gpu-autoscale-state
+  namespace: gpu-autoscale
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: gpu-autoscale-state}
+subjects:
+  - {kind: ServiceAccount, name: gpu-autoscale, namespace: gpu-autoscale}

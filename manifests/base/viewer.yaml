@@ -1,0 +1,103 @@
+# What the plugin's status, why, plan, fit and doctor read. It grants no write, no logs and no Secrets, and nobody has
+# it until you run: oc adm groups new gpu-autoscale-viewers <user>...
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpu-autoscale-viewer
+rules:
+  - apiGroups: [gpu-autoscale.io]
+    resources: [gpupools]
+    verbs: [get, list]
+  - apiGroups: [""]
+    resources: [pods, nodes, namespaces, events, persistentvolumes, persistentvolumeclaims, podtemplates]
+    verbs: [get, list]
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [get, list]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get, list]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [get, list]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [get, list]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims, resourceclaimtemplates, resourceslices, deviceclasses]
+    verbs: [get, list]
+  - apiGroups: [machine.openshift.io]
+    resources: [machinesets, machines]
+    verbs: [get, list]
+  - apiGroups: [machineconfiguration.openshift.io]
+    resources: [kubeletconfigs]
+    verbs: [get, list]
+  - apiGroups: [autoscaling.openshift.io]
+    resources: [clusterautoscalers, machineautoscalers]
+    verbs: [get, list]
+  - apiGroups: [nvidia.com]
+    resources: [clusterpolicies]
+    verbs: [get, list]
+  - apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh]
+    resources: [podgroups]
+    verbs: [get, list]
+  - apiGroups: [jobset.x-k8s.io]
+    resources: [jobsets]
+    verbs: [get, list]
+  - apiGroups: [kubeflow.org]
+    resources: [pytorchjobs]
+    verbs: [get, list]
+  - apiGroups: [autoscaling.x-k8s.io]
+    resources: [provisioningrequests]
+    verbs: [get, list]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads, clusterqueues, localqueues, resourceflavors]
+    verbs: [get, list]
+  - apiGroups: [kueue.openshift.io]
+    resources: [kueues]
+    verbs: [get, list]
+  - apiGroups: [autoscaling.k8s.io]
+    resources: [verticalpodautoscalers]
+    verbs: [get, list]
+  - apiGroups: [serving.knative.dev]
+    resources: [services]
+    verbs: [get, list]
+  - apiGroups: [serving.kserve.io]
+    resources: [inferenceservices]
+    verbs: [get, list]
+  - apiGroups: [argoproj.io]
+    resources: [applications]
+    verbs: [get, list]
+  - apiGroups: [monitoring.coreos.com]
+    resources: [servicemonitors]
+    verbs: [get, list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: gpu-autoscale-viewer
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gpu-autoscale-viewer}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: gpu-autoscale-viewers}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: gpu-autoscale-viewer
+  namespace: gpu-autoscale
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: gpu-autoscale-viewer
+  namespace: gpu-autoscale
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: gpu-autoscale-viewer}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: gpu-autoscale-viewers}

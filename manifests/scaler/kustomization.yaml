@@ -1,0 +1,26 @@
+# Acts on the pools whose mode allows it. These are all the rights that it has beyond the advisor's.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - ../base
+patches:
+  - target: {kind: Role, name: gpu-autoscale-machines}
+    patch: |
+      # Replicas, and the mark on the Machine that is to go.
+      - op: add
+        path: /rules/-
+        value: {apiGroups: [machine.openshift.io], resources: [machinesets, machines], verbs: [patch]}
+  - target: {kind: ClusterRole, name: gpu-autoscale}
+    patch: |
+      # Its own taints.
+      - op: add
+        path: /rules/-
+        value: {apiGroups: [""], resources: [nodes], verbs: [patch]}
+      # Moving a replicated pod that uses no GPU off an idle GPU node.
+      - op: add
+        path: /rules/-
+        value: {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+      # Telling Kueue that a job's GPUs are there.
+      - op: add
+        path: /rules/-
+        value: {apiGroups: [autoscaling.x-k8s.io], resources: [provisioningrequests/status], verbs: [patch]}
