@@ -42,6 +42,7 @@ class Needs(Frozen, frozen=True, kw_only=True, cache_hash=True):
     """The hard constraints in a pod's spec. Replicas, and a recreated pod, have equal needs."""
 
     requests: FrozenMap[int] = EMPTY  # as the scheduler adds them up
+    per_container: FrozenMap[int] = EMPTY  # of an extended resource that several containers ask for, the most in one
     node_selector: FrozenMap[str] = EMPTY
     node_affinity: tuple[NodeTerm, ...] = ()
     tolerations: tuple[Toleration, ...] = ()
@@ -83,6 +84,9 @@ class Pod(Frozen, frozen=True, kw_only=True):
     owner: Owner | None = None
     needs: Needs = Needs()
     volume_claims: tuple[str, ...] = ()
+    volume_classes: tuple[
+        str, ...
+    ] = ()  # of a template's ephemeral volumes, which have no claims yet; "" is the default
     device_claims: tuple[DeviceClaimRef, ...] = ()
     priority: int = 0
     scheduler: str = "default-scheduler"
@@ -107,10 +111,12 @@ class Pod(Frozen, frozen=True, kw_only=True):
     def part_of_node(self) -> bool:
         """DaemonSet pods, static pods and the GPU Operator's validators come and go with their node."""
         return (
-            self.static
-            or (self.owner is not None and self.owner.kind in ("DaemonSet", "Node"))
-            or self.labels.get("app") in ("nvidia-cuda-validator", "nvidia-device-plugin-validator")
+            self.static or (self.owner is not None and self.owner.kind in ("DaemonSet", "Node")) or self.validates_gpus
         )
+
+    @property
+    def validates_gpus(self) -> bool:
+        return self.labels.get("app") in ("nvidia-cuda-validator", "nvidia-device-plugin-validator")
 
 
 class DisruptionBudget(Frozen, frozen=True, kw_only=True):

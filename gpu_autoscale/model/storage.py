@@ -4,6 +4,15 @@ from collections.abc import Mapping
 
 from gpu_autoscale.model.base import EMPTY, Frozen
 from gpu_autoscale.model.pods import NodeTerm
+from gpu_autoscale.model.selectors import Selector
+
+# A volume may name its place by either label. A node that has only the newer one answers for both.
+ZONE_LABELS = {
+    "topology.kubernetes.io/zone": "topology.kubernetes.io/zone",
+    "topology.kubernetes.io/region": "topology.kubernetes.io/region",
+    "failure-domain.beta.kubernetes.io/zone": "topology.kubernetes.io/zone",
+    "failure-domain.beta.kubernetes.io/region": "topology.kubernetes.io/region",
+}
 
 
 class VolumeClaim(Frozen, frozen=True, kw_only=True):
@@ -11,18 +20,30 @@ class VolumeClaim(Frozen, frozen=True, kw_only=True):
     name: str
     volume: str = ""
     storage_class: str = ""
+    size: int = 0
+    access_modes: frozenset[str] = frozenset()
+    selected_node: str = ""  # its volume is being made for this node
+    deleting: bool = False
 
 
 class Volume(Frozen, frozen=True, kw_only=True):
     name: str
     node_affinity: tuple[NodeTerm, ...] = ()
+    zones: Selector = ()  # from its ZONE_LABELS
     node_local: bool = False
+    storage_class: str = ""
+    size: int = 0
+    access_modes: frozenset[str] = frozenset()
+    available: bool = False  # no claim has it yet
+    reserved_for: str = ""  # namespace/name of the one claim that may have it
 
 
 class StorageClass(Frozen, frozen=True, kw_only=True):
     name: str
     waits_for_consumer: bool = False
     topologies: tuple[NodeTerm, ...] = ()
+    provisions: bool = True  # otherwise its volumes are made by hand
+    default: bool = False
 
 
 class Storage(Frozen, frozen=True, kw_only=True):

@@ -1,0 +1,115 @@
+"""Nodes, and the two things that we write on them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from gpu_autoscale.codec.meta import (
+    Json,
+    ObjectMeta,
+    Quantities,
+    Wire,
+    amounts_of,
+    decoder,
+    format_time,
+    labels_of,
+    parse_time,
+    shared,
+)
+from gpu_autoscale.model.actions import SetTaints
+from gpu_autoscale.model.errors import UserError
+from gpu_autoscale.model.nodes import DOMAIN, Node, Taint
+
+HOLD_UNTIL = f"{DOMAIN}/hold-until"
+_SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+_MACHINE_CONFIG = "machineconfiguration.openshift.io"
+_DRIVER_UPGRADE = "nvidia.com/gpu-driver-upgrade-state"
+# Waiting for its turn, or over. A failed upgrade never ends by itself, so it must not shield the node for ever.
+_DRIVER_AT_REST = ("", "upgrade-required", "upgrade-done", "upgrade-failed")
+
+
+class WireTaint(Wire):
+    key: str
+    value: str = ""
+    effect: str = "NoSchedule"
+    time_added: str | None = None
+
+    def to_model(self) -> Taint:
+        return Taint(self.key, self.value, self.effect, self.time_added or "")
+
+
+class _Spec(Wire):
+    taints: list[WireTaint] = []
+    unschedulable: bool = False
+
+
+class _Condition(Wire):
+    type: str = ""
+    status: str = ""
+
+
+class _Status(Wire):
+    capacity: Quantities = {}
+    allocatable: Quantities = {}
+    conditions: list[_Condition] = []
+
+
+class _Node(Wire):
+    metadata: ObjectMeta
+    spec: _Spec = msgspec.field(default_factory=_Spec)
+    status: _Status = msgspec.field(default_factory=_Status)
+
+
+_node = decoder(_Node)
+
+
+def decode_node(raw: Json) -> Node:
+    wire = _node(raw)
+    meta, status = wire.metadata, wire.status
+    return Node(
+        name=meta.name,
+        uid=meta.uid,
+        resource_version=meta.resource_version,
+        created=parse_time(meta.creation_timestamp),
+        labels=labels_of(meta.labels),
+        taints=shared(tuple(taint.to_model() for taint in wire.spec.taints)),
+        capacity=shared(amounts_of(status.capacity)),
+        allocatable=shared(amounts_of(status.allocatable or status.capacity)),
+        ready=any(each.type == "Ready" and each.status == "True" for each in status.conditions),
+        cordoned=wire.spec.unschedulable,
+        updating=_config_is_changing(meta.annotations) or meta.labels.get(_DRIVER_UPGRADE, "") not in _DRIVER_AT_REST,
+        machine=meta.annotations.get("machine.openshift.io/machine", "").rpartition("/")[2],
+        scale_down_disabled=meta.annotations.get(_SCALE_DOWN_DISABLED, "").lower() == "true",
+        hold_until=_hold_until(meta.annotations),
+    )
+
+
+def _config_is_changing(annotations: Mapping[str, str]) -> bool:
+    current, desired = (annotations.get(f"{_MACHINE_CONFIG}/{which}Config") for which in ("current", "desired"))
+    working = annotations.get(f"{_MACHINE_CONFIG}/state") in ("Working", "Rebooting")
+    return working or bool(current and desired and current != desired)
+
+
+def _hold_until(annotations: Mapping[str, str]) -> float:
+    """Someone who mistyped the time still meant to hold the node, so this is an error and not "no hold"."""
+    try:
+        return parse_time(annotations.get(HOLD_UNTIL, "").strip())
+    except UserError as error:
+        raise UserError(f"Annotation {HOLD_UNTIL}: {error.cause}", error.cure) from None
+
+
+def taints_patch(action: SetTaints) -> dict[str, Any]:
+    """A merge patch. It replaces the whole list, so it is refused if the node has changed since it was read."""
+    taints = [
+        {"key": taint.key, "effect": taint.effect}
+        | ({"value": taint.value} if taint.value else {})
+        | ({"timeAdded": taint.time_added} if taint.time_added else {})
+        for taint in action.taints
+    ]
+    return {"metadata": {"resourceVersion": action.resource_version}, "spec": {"taints": taints or None}}
+
+
+def hold_patch(until: float | None) -> dict[str, Any]:
+    """A merge patch that keeps the node until then, or with None lets it go."""
+    return {"metadata": {"annotations": {HOLD_UNTIL: None if until is None else format_time(until)}}}
