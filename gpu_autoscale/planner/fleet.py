@@ -1,0 +1,159 @@
+"""One plan's working view of pools, MachineSets and machines. Each step of the plan fills in its part."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from gpu_autoscale.model.machines import IN_SERVICE, ON_ITS_WAY, Machine, MachineSet, Stage
+from gpu_autoscale.model.memory import Backoff, Contest, MachineMemory, SetMemory
+from gpu_autoscale.model.nodes import FENCE, Node
+from gpu_autoscale.model.plan import Note, Resize, StageTime, Step, Subject
+from gpu_autoscale.model.pods import Pod
+from gpu_autoscale.model.pools import Mode, Pool
+from gpu_autoscale.model.reasons import Reason
+from gpu_autoscale.model.shapes import LearnedShape, Shape
+from gpu_autoscale.model.snapshot import Snapshot
+from gpu_autoscale.planner.fit import Fitter
+
+# Values of `bought_for`. LOST is also the `failure` of a machine whose node vanished.
+FOR_POD, FOR_GANG, LOST = "Pod", "Gang", "Lost"
+
+
+@dataclass(slots=True)
+class Clock:
+    """Asking whether a deadline has passed also books the next plan for when it does."""
+
+    now: float
+    wake_at: float | None = None
+
+    def passed(self, deadline: float) -> bool:
+        if self.now >= deadline:
+            return True
+        self.wake(deadline)
+        return False
+
+    def wake(self, at: float) -> None:
+        if self.wake_at is None or at < self.wake_at:
+            self.wake_at = at
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Member:
+    """One replica of a MachineSet: a Machine, or the promise of one."""
+
+    name: str
+    group: Group
+    machine: Machine | None
+    before: MachineMemory | None
+    node: Node | None = None
+    pods: Sequence[Pod] = ()
+    work: Sequence[Pod] = ()  # its GPU pods
+    gpus_used: int = 0
+    stage: Stage = Stage.REQUESTED
+    requested_at: float = 0
+    usable_at: float = 0
+    bought_for: str = ""
+    failure: str = ""
+    written_off: Reason | None = None  # why it will never, or no longer, count as capacity
+    reserved_for: str = ""
+    idle_since: float | None = None
+    remove_at: float | None = None
+    held_by: Reason | None = None
+
+    @property
+    def in_service(self) -> bool:
+        return self.stage in IN_SERVICE
+
+    @property
+    def coming(self) -> bool:
+        """It counts as the capacity that it will have."""
+        return self.stage in ON_ITS_WAY or (self.stage is Stage.DEGRADED and not self.written_off)
+
+    @property
+    def fenced(self) -> bool:
+        return self.node is not None and any(taint.key == FENCE.key for taint in self.node.taints)
+
+    def since(self, now: float) -> float:
+        """When it entered its stage."""
+        if self.before is None:
+            return min(self.requested_at, now) if self.stage in ON_ITS_WAY else now
+        return self.before.since if self.before.stage is self.stage else now
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Group:
+    """A MachineSet that a pool names, or that is in no pool but matters as supply."""
+
+    machine_set: MachineSet
+    pool: Pool | None
+    before: SetMemory
+    mode: Mode
+    ready_timeout: float
+    hourly_price: float | None
+    advised_because: Reason | None = None
+    members: list[Member] = field(default_factory=list)
+    live: int = 0  # Machines that count as replicas
+    shape: Shape | None = None
+    shape_problem: Reason | None = None
+    learned: LearnedShape | None = None
+    usual_seconds: Mapping[str, float] = field(default_factory=dict)
+    backoff: Backoff | None = None
+    contest: Contest | None = None
+    bought: int = 0  # by this plan
+
+    @property
+    def name(self) -> str:
+        return self.machine_set.name
+
+    @property
+    def ours(self) -> bool:
+        """We may write to it."""
+        return self.pool is not None and self.advised_because is None
+
+    @property
+    def revision(self) -> str:
+        return f"{self.pool.generation if self.pool else 0}/{self.machine_set.template.fingerprint}"
+
+    @property
+    def shrinking(self) -> bool:
+        """The MachineSet controller has yet to act on lowered replicas."""
+        return self.live > self.machine_set.replicas
+
+    def resting(self, clock: Clock) -> bool:
+        return self.backoff is not None and not clock.passed(self.backoff.until)
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class PoolState:
+    pool: Pool
+    groups: list[Group]
+    problems: list[Reason]
+    replicas: int  # over every MachineSet that it names
+    floor: int = 0
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Fleet:
+    snapshot: Snapshot
+    clock: Clock
+    is_accelerator: Callable[[str], bool]
+    fitter: Fitter
+    nodes: Mapping[str, Node]
+    pods_by_node: Mapping[str, Sequence[Pod]]  # unfinished
+    unbound: Sequence[Pod]
+    pools: dict[str, PoolState] = field(default_factory=dict)
+    groups: list[Group] = field(default_factory=list)
+    members_by_node: dict[str, Member] = field(default_factory=dict)
+    steps: list[Step] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
+    resizes: list[Resize] = field(default_factory=list)
+    stage_times: list[StageTime] = field(default_factory=list)
+    marked_since: dict[str, float] = field(default_factory=dict)  # by MachineSet, as in Scratch
+    unmarked_at: dict[str, float] = field(default_factory=dict)
+
+
+def note_on(subject: Pod | Node | Pool, reason: Reason) -> Note:
+    if isinstance(subject, Pod):
+        return Note(Subject("Pod", subject.name, subject.uid, subject.namespace), reason)
+    return Note(Subject("Node" if isinstance(subject, Node) else "GPUPool", subject.name, subject.uid), reason)

@@ -1,0 +1,144 @@
+"""The GPUs that demand can be counted on: free now, on their way, or bought by this plan."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from gpu_autoscale.model.nodes import ZONE, Node
+from gpu_autoscale.model.shapes import Shape
+from gpu_autoscale.planner.demand import Seat
+from gpu_autoscale.planner.fit import Host
+from gpu_autoscale.planner.fleet import Fleet, Group, Member
+
+LONGEST_GRACE = 60
+
+
+class Arrival(Enum):
+    READY = auto()
+    COMING = auto()
+    NEW = auto()
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Slot:
+    host: Host
+    arrival: Arrival
+    group: Group | None
+    member: Member | None
+    seats: int = 0
+
+    @property
+    def machine_set(self) -> str:
+        return self.group.name if self.group else ""
+
+    @property
+    def zone(self) -> str:
+        return self.host.labels.get(ZONE, "")
+
+
+Filter = Callable[[Slot], bool]
+
+
+def grace(group: Group | None) -> float:
+    """How long the scheduler has to bind a pod to a node with room."""
+    return min(LONGEST_GRACE, group.ready_timeout / 2) if group else LONGEST_GRACE
+
+
+class Supply:
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet, self._fitter = fleet, fleet.fitter
+        self.ready = sorted((slot for slot in self._ready_slots() if slot.host.gpus_free > 0), key=_least_idle_first)
+        self._coming: dict[str, list[Slot]] = defaultdict(list)
+        for group in fleet.groups:
+            for member in group.members:
+                if member.coming and (shape := group.shape):
+                    node, name = member.node, member.name
+                    host = self._fitter.node_host(node, shape) if node else self._fitter.new_host(name, shape)
+                    self._coming[group.name].append(Slot(host, Arrival.COMING, group, member))
+        # Hosts only fill up, so one that refused a kind of pod need not be asked about that kind again.
+        self._skipped: dict[Hashable, int] = {}
+
+    def find(self, seat: Seat, allowed: Filter | None = None) -> Slot | None:
+        """The first host with room. A machine bought for this pod comes before others on their way."""
+        if slot := self._first_fit(None, seat, allowed):
+            return slot
+        chosen = self._fleet.snapshot.memory.scratch.chosen_sets.get(seat.ask.pod.key)
+        for name in sorted(self._coming, key=lambda name: name != chosen):
+            slot = self._first_fit(name, seat, allowed)
+            if slot and (slot.member or (slot.group and slot.group.ours)):  # advice is not capacity
+                return slot
+        return None
+
+    def find_in(self, group: Group, seat: Seat, allowed: Filter | None) -> Slot | None:
+        return self._first_fit(group.name, seat, allowed)
+
+    def open(self, group: Group, shape: Shape) -> Slot:
+        slots = self._coming[group.name]
+        slots.append(Slot(self._fitter.new_host(f"{group.name}+{len(slots) + 1}", shape), Arrival.NEW, group, None))
+        return slots[-1]
+
+    def close(self, slot: Slot) -> None:
+        self._coming[slot.machine_set].remove(slot)
+        self._fitter.drop(slot.host)
+
+    def take(self, seat: Seat, slot: Slot) -> None:
+        self._fitter.place(seat.ask, slot.host)
+        seat.slot, slot.seats = slot, slot.seats + 1
+
+    def give_back(self, seat: Seat, slot: Slot) -> None:
+        """Only for a seat that was found through a filter, which leaves nothing skipped."""
+        self._fitter.unplace(seat.ask, slot.host)
+        seat.slot, slot.seats = None, slot.seats - 1
+
+    def _first_fit(self, machine_set: str | None, seat: Seat, allowed: Filter | None) -> Slot | None:
+        slots = self.ready if machine_set is None else self._coming[machine_set]
+        if allowed or seat.ask.social:
+            return next((s for s in slots if (not allowed or allowed(s)) and self._fits(seat, s)), None)
+        key = (machine_set, seat.ask.kind, seat.barred, seat.demand.pool)
+        index = self._skipped.get(key, 0)
+        while index < len(slots) and not self._fits(seat, slots[index]):
+            index += 1
+        self._skipped[key] = index
+        return slots[index] if index < len(slots) else None
+
+    def _fits(self, seat: Seat, slot: Slot) -> bool:
+        group, pool = slot.group, seat.demand.pool
+        if slot.host.gpus_free < seat.ask.gpus or slot.machine_set in seat.barred:
+            return False
+        if pool and not (group and group.pool and group.pool.name == pool):
+            return False
+        if slot.arrival is not Arrival.READY and group and group.shape:
+            return self._fitter.check_purchase(seat.ask, slot.host, group.shape) is None
+        return self._fitter.check(seat.ask, slot.host) is None
+
+    def _ready_slots(self) -> Iterator[Slot]:
+        fleet = self._fleet
+        for node in fleet.nodes.values():
+            member = fleet.members_by_node.get(node.name)
+            if member and member.in_service:
+                yield Slot(
+                    self._fitter.node_host(node, self._promise(member, node)), Arrival.READY, member.group, member
+                )
+            elif not member and (
+                node.name in fleet.snapshot.devices.by_node or any(map(fleet.is_accelerator, node.allocatable))
+            ):
+                yield Slot(self._fitter.node_host(node), Arrival.READY, None, None)
+
+    def _promise(self, member: Member, node: Node) -> Shape | None:
+        """GPUs can be allocatable before the labels that describe them appear, so a new node keeps its promise."""
+        shape = member.group.shape
+        if shape is None or node.cordoned or not is_new(member, self._fleet):
+            return None
+        return shape if all(node.allocatable.get(name, 0) == has for name, has in shape.accelerators.items()) else None
+
+
+def is_new(member: Member, fleet: Fleet) -> bool:
+    """It has only just become usable, and was made from today's template."""
+    current = member.machine is not None and member.machine.template == member.group.machine_set.template.fingerprint
+    return current and not fleet.clock.passed(member.usable_at + 2 * grace(member.group))
+
+
+def _least_idle_first(slot: Slot) -> tuple[bool, bool, int, str]:
+    host = slot.host
+    return bool(slot.member and slot.member.fenced), host.gpus_free == host.gpus, host.gpus_free, host.name
