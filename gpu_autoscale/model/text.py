@@ -13,7 +13,7 @@ def printable(text: str) -> str:
 
 def count(number: float, noun: str) -> str:
     """`1 GPU`, `2 GPUs`."""
-    return f"{number:g} {noun}" if number == 1 else f"{number:,g} {noun}s"
+    return f"1 {noun}" if number == 1 else f"{number:,.12g} {noun}s"
 
 
 def span(seconds: float) -> str:
