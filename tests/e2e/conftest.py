@@ -2,6 +2,8 @@ import signal
 
 import pytest
 
+from tests.e2e.rig import together
+from tests.e2e.rig.cluster import Cluster
 from tests.e2e.rig.plane import Plane
 
 
@@ -21,3 +23,33 @@ def plane(shared_plane):
     """A real control plane with nothing in it."""
     shared_plane.wipe()
     return shared_plane
+
+
+@pytest.fixture
+def cluster(shared_plane):
+    """The same with a simulated cloud. The test installs and starts the scaler."""
+    with Cluster(shared_plane) as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def stories(request, shared_plane):
+    tests = [t for t in request.session.items if t.path == request.path and "story" in t.fixturenames]
+    with Cluster(shared_plane) as cluster:
+        getattr(request.module, "prepare", lambda plane: None)(shared_plane)
+        cluster.install().start()
+        yield together.start_all(cluster, tests)
+
+
+@pytest.fixture
+def story(request, stories):
+    """A pool's worth of a cluster that the whole module shares, with the scaler running: see rig/together.py."""
+    return stories[request.node]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    if playing := pyfuncitem.funcargs.get("story"):
+        playing.result()
+        return True
+    return None

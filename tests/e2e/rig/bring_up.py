@@ -1,0 +1,80 @@
+"""One machine's way from the provider's launch to its GPUs: the kubelet, NFD, the GPU Operator and its MIG manager."""
+
+import contextlib
+
+from tests.e2e.rig import objects
+from tests.e2e.rig.client import ApiError
+from tests.e2e.rig.hardware import GPU, LAUNCH_FAILURES, MIG_CONFIG
+
+STEPS = ("launch", "join", "ready", "nfd", "operator", "driver", "partition", "done")
+
+
+class Host:
+    """Each step may be repeated, since the API server can fail half way through one."""
+
+    def __init__(self, cloud, machine, hardware):
+        self.cloud, self.hardware = cloud, hardware
+        self.name, self.fault = machine["metadata"]["name"], hardware.next_fault()
+        self.step, self.due, self.gone = STEPS[0], 0.0, False
+        self._template = machine["spec"]
+        self._mig = MIG_CONFIG in self._template["metadata"]["labels"]
+
+    def advance(self):
+        """Take the next step. One that returns True is the last."""
+        ends = getattr(self, f"_{self.step}")()
+        self.step = "done" if ends else STEPS[STEPS.index(self.step) + 1]
+
+    def offer(self, resources):
+        amounts = {name: str(amount) for name, amount in resources.items()}
+        self.cloud.patch("Node", self.name, {"status": {"capacity": amounts, "allocatable": amounts}})
+
+    def set_ready(self, ready):
+        self.cloud.patch("Node", self.name, {"status": {"conditions": [objects.condition("Ready", ready)]}})
+        self.cloud.set_taint(self.name, objects.NOT_READY_TAINT, present=not ready)
+
+    def label(self, labels):
+        self.cloud.patch("Node", self.name, {"metadata": {"labels": labels}})
+
+    def report(self, **status):
+        self.cloud.patch("Machine", self.name, {"status": status}, objects.MACHINE_API)
+
+    def _launch(self):
+        failure = LAUNCH_FAILURES.get((self.hardware.instance.platform, self.fault))
+        self.report(**failure or {"phase": "Provisioned"})
+        return bool(failure)
+
+    def _join(self):
+        labels, taints = self._template["metadata"]["labels"], [*self._template["taints"], objects.NOT_READY_TAINT]
+        wanted = objects.node(self.name, self.hardware.instance, self.hardware.zone, labels, taints, ready=False)
+        node = self.cloud.nodes.get(self.name) or self.cloud.create(wanted)
+        self.report(phase="Running", nodeRef={"kind": "Node", "name": self.name, "uid": node["metadata"]["uid"]})
+        with contextlib.suppress(ApiError):
+            self.cloud.create(objects.static_pod(node))
+
+    def _ready(self):
+        self.set_ready(True)
+
+    def _nfd(self):
+        self.label({"feature.node.kubernetes.io/pci-10de.present": "true"})
+
+    def _operator(self):
+        self.label({f"nvidia.com/gpu.{key}": "true" for key in ("present", "deploy.driver", "deploy.device-plugin")})
+
+    def _driver(self):
+        instance = self.hardware.instance
+        found = {"product": instance.product, "count": instance.gpus, "memory": instance.gpu_memory_mib}
+        labels = {f"nvidia.com/gpu.{key}": str(value) for key, value in found.items()}
+        if self._mig:
+            self.label(labels | {"nvidia.com/mig.capable": "true", f"{MIG_CONFIG}.state": "pending"})
+            return False
+        self.label(labels)
+        if self.hardware.by_claim:
+            self.cloud.plane.create(objects.resource_slice(self.name, instance))
+        else:
+            self.offer(self.hardware.offers or {GPU: instance.gpus})
+        return True
+
+    def _partition(self):
+        self.label({f"{MIG_CONFIG}.state": "failed" if self.fault == "mig" else "success"})
+        if self.fault != "mig":
+            self.offer(self.hardware.offers)

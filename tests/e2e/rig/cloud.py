@@ -1,0 +1,167 @@
+"""What a control plane lacks to be an OpenShift cluster with GPUs: the Machine API, a provider, and kubelets."""
+
+import contextlib
+import threading
+import time
+
+from tests.e2e.rig import objects
+from tests.e2e.rig.bring_up import Host
+from tests.e2e.rig.client import ApiError
+from tests.e2e.rig.hardware import WORKER
+from tests.e2e.rig.mirror import PASSING, Mirror
+from tests.e2e.rig.objects import MACHINE_API, OPERATOR, SET_LABEL
+
+DELETE_MARK = "machine.openshift.io/delete-machine"
+SLOW_TO_STOP = "example.com/slow-to-stop"  # on a pod: its kubelet never confirms that it has ended
+STEP_SECONDS = 0.2
+OPENSHIFT_APIS = (
+    ("machine.openshift.io/v1beta1", "MachineSet", "machinesets"),
+    ("machine.openshift.io/v1beta1", "Machine", "machines"),
+    ("autoscaling.openshift.io/v1beta1", "MachineAutoscaler", "machineautoscalers"),
+    ("nvidia.com/v1", "ClusterPolicy", "clusterpolicies", False),
+)
+
+
+def furnish(plane):
+    """OpenShift's APIs, one ordinary worker, and a GPU Operator with the mixed MIG strategy."""
+    plane.namespace(MACHINE_API, OPERATOR)
+    for api in OPENSHIFT_APIS:
+        plane.define(*api)
+    plane.create(objects.node("worker", WORKER))
+    policy = {"spec": {"mig": {"strategy": "mixed"}}, "status": {"state": "ready", "namespace": OPERATOR}}
+    plane.create({"kind": "ClusterPolicy", "metadata": {"name": "gpu-cluster-policy"}, **policy})
+    plugin = objects.pod_spec(0, cpu="10m", nodeSelector={"nvidia.com/gpu.deploy.device-plugin": "true"})
+    plane.create(objects.workload("DaemonSet", "nvidia-device-plugin-daemonset", OPERATOR, plugin))
+
+
+class Cloud:
+    def __init__(self, plane):
+        furnish(plane)
+        self.plane = plane
+        self.hardware = {}  # by MachineSet
+        self.hosts = {}  # every machine that was ever made, by name
+        self.killed = set()  # (namespace, name) of GPU pods that were evicted or lost their machine
+        self.crash = None
+        self._changed, self._stopping = threading.Event(), False
+        kinds = ("MachineSet", "Machine", "Node", "Pod")
+        self._mirrors = {kind: Mirror(plane, kind, self._changed.set) for kind in kinds}
+        self.machine_sets, self.machines, self.nodes, self.pods = self._mirrors.values()
+        self.events = Mirror(plane, "Event")
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
+
+    def stop(self):
+        self._stopping = True
+        self._thread.join()
+        for mirror in (*self._mirrors.values(), self.events):
+            mirror.close()
+
+    def create(self, document):
+        made = self.plane.create(document)
+        self._mirrors[made["kind"]].put(made)
+        return made
+
+    def patch(self, kind, name, changes, namespace=None):
+        subresource = "status" if "status" in changes else None
+        self._mirrors[kind].put(self.plane.patch(kind, name, changes, namespace, subresource))
+
+    def set_taint(self, name, taint, present):
+        while True:
+            node = self.plane.get("Node", name)
+            taints = [each for each in node["spec"].get("taints", []) if each["key"] != taint["key"]]
+            unchanged = {"resourceVersion": node["metadata"]["resourceVersion"]}
+            try:
+                return self.patch("Node", name, {"metadata": unchanged, "spec": {"taints": taints + [taint] * present}})
+            except ApiError as error:
+                if error.status != 409:
+                    raise
+
+    def _run(self):
+        try:
+            while not self._stopping:
+                self._changed.wait(STEP_SECONDS)
+                self._changed.clear()
+                for reconcile, mirror in (
+                    (self._scale, self.machine_sets),
+                    (self._tend, self.machines),
+                    (self._run_pod, self.pods),
+                ):
+                    for each in mirror.all():
+                        with contextlib.suppress(*PASSING):  # a lost race or an outage: the next round tries again
+                            reconcile(each)
+                time.sleep(0.03)
+        except Exception as error:
+            self.crash = error
+
+    def _scale(self, machine_set):
+        name, template = machine_set["metadata"]["name"], machine_set["spec"]["template"]
+        live = [m for m in self.machines.all() if m["metadata"]["labels"][SET_LABEL] == name and not _deleting(m)]
+        if not isinstance(replicas := machine_set["spec"]["replicas"], int):
+            return
+        for _ in range(replicas - len(live)):
+            metadata = {
+                "generateName": f"{name}-",
+                "namespace": MACHINE_API,
+                "finalizers": ["machine.machine.openshift.io"],
+                "ownerReferences": [objects.owner(machine_set, "machine.openshift.io/v1beta1")],
+                **template["metadata"],
+            }
+            self.create({"kind": "Machine", "metadata": metadata, "spec": template["spec"]})
+        for machine in sorted(live, key=_worth_keeping)[: max(len(live) - replicas, 0)]:
+            self._delete(machine)
+
+    def _delete(self, machine):
+        path = self.plane.path("Machine", machine["metadata"]["name"], MACHINE_API)
+        self.machines.put(self.plane.call("DELETE", path))
+
+    def _tend(self, machine):
+        name, hardware = machine["metadata"]["name"], self.hardware[machine["metadata"]["labels"][SET_LABEL]]
+        host = self.hosts.get(name) or self.hosts.setdefault(name, Host(self, machine, hardware))
+        if _deleting(machine):
+            if not (hardware.lingers or host.gone):
+                self._terminate(host)
+        elif hardware.health_checked and machine.get("status", {}).get("phase") == "Failed":
+            self._delete(machine)
+        elif host.step not in ("done", hardware.stops_before) and time.monotonic() >= host.due:
+            host.advance()
+            host.due = time.monotonic() + STEP_SECONDS
+
+    def _terminate(self, host):
+        self.plane.delete("Node", host.name)
+        if host.hardware.by_claim:
+            self.plane.delete("ResourceSlice", host.name)
+        for pod in self.plane.list("Pod", fieldSelector=f"spec.nodeName={host.name}"):
+            self._end(pod, killed=True)
+        self.plane.patch("Machine", host.name, {"metadata": {"finalizers": None}}, MACHINE_API)
+        host.gone = True
+
+    def _run_pod(self, pod):
+        meta, node = pod["metadata"], pod["spec"].get("nodeName")
+        if node in self.hosts and self.hosts[node].gone:
+            self._end(pod, killed=True)
+        elif node and _deleting(pod):
+            reasons = [each.get("reason") for each in pod["status"].get("conditions", [])]
+            if SLOW_TO_STOP not in meta.get("annotations", {}):
+                self._end(pod, killed="EvictionByEvictionAPI" in reasons)
+        elif node and pod["status"]["phase"] == "Pending":
+            conditions = [objects.condition(kind, True) for kind in ("PodScheduled", "Ready")]
+            status = {"phase": "Running", "startTime": objects.timestamp(), "conditions": conditions}
+            unchanged = {"resourceVersion": meta["resourceVersion"]}
+            self.patch("Pod", meta["name"], {"metadata": unchanged, "status": status}, meta["namespace"])
+
+    def _end(self, pod, killed):
+        meta = pod["metadata"]
+        if killed and objects.is_gpu_work(pod):
+            self.killed.add((meta["namespace"], meta["name"]))
+        self.plane.delete("Pod", meta["name"], meta["namespace"])
+
+
+def _deleting(document):
+    return "deletionTimestamp" in document["metadata"]
+
+
+def _worth_keeping(machine):
+    """The MachineSet controller's order. It breaks ties at random; this breaks them in the way that hurts."""
+    status, marked = machine.get("status", {}), bool(machine["metadata"].get("annotations", {}).get(DELETE_MARK))
+    rank = 0 if marked or status.get("errorReason") else 2 if status.get("nodeRef") else 1
+    return rank, marked

@@ -1,0 +1,72 @@
+"""A control plane, a simulated cloud and the installed scaler, with the checks that hold for every test."""
+
+from tests.e2e.rig.cloud import Cloud
+from tests.e2e.rig.mirror import Mirror
+from tests.e2e.rig.proxy import Proxy
+from tests.e2e.rig.scaler import NAME, Scaler, install
+from tests.e2e.rig.story import Story
+
+
+class Cluster:
+    def __init__(self, plane):
+        plane.wipe()
+        self.plane, self.cloud = plane, Cloud(plane)
+        self.scalers, self.pools = [], None
+        self.may_be_refused = False  # whether a 403 from the API server is part of the test
+        self._arguments = None
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, failure, *_):
+        try:
+            if not failure:
+                self._check_afterwards()
+        finally:
+            for scaler in self.scalers:
+                scaler.kill()
+                print(f"{scaler.log_path} ends:\n{scaler.log()[-3000:]}")
+                if scaler.proxy:
+                    scaler.proxy.close()
+            self.cloud.stop()
+            if self.pools:
+                self.pools.close()
+
+    def install(self, flavour="scaler"):
+        self._arguments = install(self.plane, flavour)
+        self.pools = self.pools or Mirror(self.plane, "GPUPool")
+        return self
+
+    def start(self, proxied=False, wait=True, **options):
+        """Start one more replica, behind a proxy of its own if asked."""
+        scaler = Scaler(self.plane, self._arguments, Proxy(self.plane) if proxied else None, **options)
+        self.scalers.append(scaler)
+        return scaler.wait_ready() if wait else scaler
+
+    def restart(self, **options):
+        """Kill the newest replica and start another, which is spared the wait for the Lease to run out."""
+        self.scalers[-1].kill()
+        self.plane.delete("Lease", NAME, NAME)
+        return self.start(**options)
+
+    def story(self, name):
+        return Story(self, name)
+
+    def check(self):
+        if self.cloud.crash:
+            raise self.cloud.crash
+        for scaler in self.scalers:
+            scaler.check()
+
+    def requests(self):
+        """The API server's own record of what the service account asked for."""
+        return [r for r in self.plane.audited() if r["user"]["username"] == f"system:serviceaccount:{NAME}:{NAME}"]
+
+    def _check_afterwards(self):
+        self.check()
+        assert not self.cloud.killed, "GPU work was killed"
+        refused = {(r["verb"], r["requestURI"]) for r in self.requests() if r["responseStatus"]["code"] == 403}
+        assert self.may_be_refused or not refused, "the manifests do not grant all that the scaler asks for"
+        for scaler in self.scalers:
+            assert "Traceback" not in scaler.log()
+            assert scaler.token not in scaler.log()

@@ -1,0 +1,201 @@
+"""One pool with its MachineSets, namespace and pods, kept apart from others by a node label."""
+
+import time
+from collections import Counter
+
+from tests.e2e.rig import objects
+from tests.e2e.rig.cloud import DELETE_MARK
+from tests.e2e.rig.hardware import FOUR_GPUS, GPU, Hardware
+from tests.e2e.rig.objects import MACHINE_API
+from tests.tools import until
+
+OURS = "gpu-autoscale.io/"
+FENCE = f"{OURS}removing"
+IDLE_TIMEOUT = 2
+LONGER_THAN_A_REMOVAL = 7  # idleTimeout, the wait behind the fence, and some to spare
+LONGER_THAN_A_PURCHASE = 2.5
+
+
+class Story:
+    def __init__(self, cluster, name):
+        self.cluster, self.plane, self.cloud, self.name = cluster, cluster.plane, cluster.cloud, name
+        self.selector = {"example.com/story": name}
+        self.sets = {}
+        self.plane.namespace(name)
+
+    # Setting the scene
+
+    def machine_set(self, key="a", instance=FOUR_GPUS, replicas=0, labels=None, provider=None, metadata=None, **truth):
+        """Add a MachineSet in a zone of its own. `truth` is for Hardware, which is returned and may be changed."""
+        hardware = Hardware(f"{self.name}-{key}", instance, f"us-east-1{'abcdef'[len(self.sets)]}", **truth)
+        self.sets[key] = self.cloud.hardware[hardware.name] = hardware
+        labels = self.selector | (labels or {})
+        self.cloud.create(
+            objects.machine_set(hardware.name, instance, hardware.zone, replicas, labels, provider, metadata)
+        )
+        return hardware
+
+    def pool(self, **spec):
+        """Put the MachineSets in a pool. A field given as None is left out."""
+        names = [hardware.name for hardware in self.sets.values()]
+        usual = {"machineSets": names, "maxNodes": 4, "idleTimeout": f"{IDLE_TIMEOUT}s", "readyTimeout": "5m"}
+        self.plane.create({"kind": "GPUPool", "metadata": {"name": self.name}, "spec": usual | spec})
+
+    def edit_pool(self, **spec):
+        self.plane.patch("GPUPool", self.name, {"spec": spec})
+
+    def edit_set(self, changes, key="a", by="someone"):
+        path = self.plane.path("MachineSet", self.sets[key].name, MACHINE_API)
+        self.cloud.machine_sets.put(self.plane.call("PATCH", f"{path}?fieldManager={by}", changes))
+
+    def create(self, kind, name, **fields):
+        return self.plane.create({"kind": kind, "metadata": {"name": name, "namespace": self.name}, **fields})
+
+    def pod_spec(self, gpus=1, **spec):
+        return objects.pod_spec(gpus, **{"nodeSelector": self.selector, **spec})
+
+    def submit(self, name, gpus=1, labels=None, annotations=None, **spec):
+        metadata = {"name": name, "namespace": self.name, "labels": labels or {}, "annotations": annotations or {}}
+        self.cloud.create({"kind": "Pod", "metadata": metadata, "spec": self.pod_spec(gpus, **spec)})
+
+    def run(self, name, gpus=1, **more):
+        """Submit a pod, wait until it runs, and return its node's name."""
+        self.submit(name, gpus, **more)
+        return self.until_running(name)
+
+    def busy_node(self, **pool):
+        """The commonest scene: one MachineSet, whose one node runs the pod `job`."""
+        if not self.sets:
+            self.machine_set()
+        self.pool(**pool)
+        return self.run("job")
+
+    def finish(self, *names):
+        for name in names:
+            self.cloud.patch("Pod", name, {"status": {"phase": "Succeeded"}}, self.name)
+
+    # Looking
+
+    def pod(self, name):
+        return self.cloud.pods.get(name, self.name)
+
+    def pods(self):
+        return [pod for pod in self.cloud.pods.all() if pod["metadata"]["namespace"] == self.name]
+
+    def node_of(self, name):
+        """Where a pod runs, or None."""
+        pod = self.pod(name)
+        return pod["spec"]["nodeName"] if pod and pod["status"]["phase"] == "Running" else None
+
+    def hosts(self):
+        return [host for host in list(self.cloud.hosts.values()) if host.hardware in self.sets.values()]
+
+    def machines(self):
+        return {host.name for host in self.hosts() if not host.gone}
+
+    def bought(self):
+        """How many machines each MachineSet has ever made."""
+        return dict(Counter(host.hardware.name.removeprefix(f"{self.name}-") for host in self.hosts()))
+
+    def replicas(self, key="a"):
+        return self.cloud.machine_sets.get(self.sets[key].name, MACHINE_API)["spec"]["replicas"]
+
+    def status(self):
+        return (self.cluster.pools.get(self.name) or {}).get("status", {})
+
+    def stages(self):
+        return {stage: count for stage, count in self.status().get("stages", {}).items() if count}
+
+    def taints(self, node):
+        """The keys of the scaler's taints."""
+        taints = (self.cloud.nodes.get(node) or {"spec": {}})["spec"].get("taints") or []
+        return [taint["key"] for taint in taints if taint["key"].startswith(OURS)]
+
+    def traces(self):
+        """Taints, delete marks and intents that the scaler has standing."""
+        found = [(name, key) for name in self.machines() for key in self.taints(name)]
+        marks = [(self.cloud.machines, name, DELETE_MARK) for name in self.machines()]
+        intents = [(self.cloud.machine_sets, each.name, f"{OURS}removal") for each in self.sets.values()]
+        for mirror, name, key in marks + intents:
+            if (mirror.get(name, MACHINE_API) or {"metadata": {}})["metadata"].get("annotations", {}).get(key):
+                found.append((name, key))
+        return found
+
+    def events(self, reason=None, about=None):
+        """The scaler's Events on this story's objects."""
+        return [
+            event
+            for event in self.cloud.events.all()
+            if "gpu-autoscale" in event.get("reportingComponent", "") + event.get("source", {}).get("component", "")
+            and self._owns(event["involvedObject"])
+            and reason in (None, event["reason"])
+            and about in (None, event["involvedObject"]["name"])
+        ]
+
+    def _owns(self, subject):
+        return subject.get("namespace") == self.name or f"{subject['name']}-".startswith(f"{self.name}-")
+
+    # Waiting
+
+    def until(self, what, condition, seconds=90):
+        try:
+            return until(what, lambda: self._check() or condition(), seconds, every=0.15)
+        except AssertionError as failure:
+            failure.add_note(self._account())
+            raise
+
+    def stays(self, what, condition, seconds=LONGER_THAN_A_PURCHASE):
+        end = time.monotonic() + seconds
+        while time.monotonic() < end:
+            self._check()
+            assert condition(), f"no longer true: {what}\n{self._account()}"
+            time.sleep(0.15)
+
+    def until_running(self, name):
+        return self.until(f"pod {name} to run", lambda: self.node_of(name))
+
+    def until_stages(self, **counts):
+        self.until(f"stages {counts}", lambda: self.stages() == counts)
+
+    def until_machines(self, count):
+        """Until that many machines are left, the replicas agree, and no removal is under way."""
+        self.until(
+            f"{count} machines and no trace of a removal",
+            lambda: len(self.machines()) == sum(map(self.replicas, self.sets)) == count and not self.traces(),
+        )
+
+    def until_fenced(self, node):
+        self.until(f"a fence on {node}", lambda: FENCE in self.taints(node))
+
+    def until_event(self, reason, about=None):
+        return self.until(f"the Event {reason}", lambda: self.events(reason, about))[0]["message"]
+
+    def until_condition(self, kind, reason):
+        def found():
+            return [c for c in self.status().get("conditions", []) if (c["type"], c.get("reason")) == (kind, reason)]
+
+        return self.until(f"the condition {kind}: {reason}", found)[0]
+
+    def until_held(self, reason):
+        def found():
+            return [held for held in self.status().get("heldNodes", []) if held["reason"] == reason]
+
+        return self.until(f"a node held for {reason}", found)[0]
+
+    def buys_nothing_more(self, seconds=LONGER_THAN_A_PURCHASE, **bought):
+        self.stays(f"machines made: {bought}", lambda: self.bought() == bought, seconds)
+
+    def keeps(self, node):
+        self.stays(f"{node} is kept", lambda: node in self.machines() and not self.traces(), LONGER_THAN_A_REMOVAL)
+
+    def lose_gpus(self, node):
+        self.cloud.hosts[node].offer({GPU: 0})
+
+    def _check(self):
+        self.cluster.check()
+        assert not [pod for pod in list(self.cloud.killed) if pod[0] == self.name], "GPU work was killed"
+
+    def _account(self):
+        status = {key: value for key, value in self.status().items() if key != "memory"}
+        events = [f"{e['involvedObject']['name']} {e['reason']}: {e['message']}" for e in self.events()]
+        return "\n".join([f"made: {self.bought()}, traces: {self.traces()}", f"status: {status}", *events[-15:]])
