@@ -44,7 +44,18 @@ class Machine(Frozen, frozen=True, kw_only=True):
     usable_at: float = 0  # annotation gpu-autoscale.io/usable-at
 
 
-class Template(Frozen, frozen=True, kw_only=True):
+class Hints(Frozen, frozen=True, kw_only=True):
+    """Capacity annotations that are written once, by hand or by a MachineAutoscaler, and so can go stale."""
+
+    capacity: FrozenMap[int] = EMPTY
+    gpus: int | None = None
+    resource: str = ""  # the name that those GPUs have in allocatable
+    dra_driver: str = ""
+    labels: FrozenMap[str] = EMPTY
+    taints: tuple[Taint, ...] = ()
+
+
+class Template(Frozen, frozen=True, kw_only=True, cache_hash=True):
     """What a MachineSet says about the machines it will make."""
 
     fingerprint: str = ""
@@ -56,8 +67,10 @@ class Template(Frozen, frozen=True, kw_only=True):
     prepaid: bool = False
     labels: FrozenMap[str] = EMPTY
     taints: tuple[Taint, ...] = ()
-    capacity: FrozenMap[int] = EMPTY  # CPU, memory, disk and pods, from the provider spec and annotations
-    gpus: int | None = None
+    capacity: FrozenMap[int] = EMPTY  # CPU, memory and disk, from the provider spec and the provider's own annotations
+    gpus: int | None = None  # likewise
+    attached_gpu: str = ""  # the cloud's name for GPUs that are added to an ordinary instance type
+    hints: Hints = Hints()
 
 
 class Removal(Frozen, frozen=True):

@@ -1,12 +1,24 @@
 """What a MachineSet's node looks like once it is usable."""
 
+from enum import StrEnum
+
 from gpu_autoscale.model.base import EMPTY, Frozen, FrozenMap
 from gpu_autoscale.model.devices import Device
 from gpu_autoscale.model.nodes import Taint
 from gpu_autoscale.model.pods import Pod
 
 
-class ShapeOverride(Frozen, frozen=True, kw_only=True):
+class Source(StrEnum):
+    """Where a figure came from, the most trusted first."""
+
+    OVERRIDE = "override"
+    LEARNED = "learned"
+    TEMPLATE = "template"  # the MachineSet's provider spec, labels and capacity annotations
+    CATALOG = "catalog"
+    ASSUMED = "assumed"  # OpenShift's default
+
+
+class ShapeOverride(Frozen, frozen=True, kw_only=True, cache_hash=True):
     """What a GPUPool says about its nodes. It outranks every other source."""
 
     allocatable: FrozenMap[int] = EMPTY
@@ -15,7 +27,7 @@ class ShapeOverride(Frozen, frozen=True, kw_only=True):
     devices: tuple[Device, ...] = ()
 
 
-class LearnedShape(Frozen, frozen=True, kw_only=True):
+class LearnedShape(Frozen, frozen=True, kw_only=True, cache_hash=True):
     """What a usable node showed."""
 
     fingerprint: str  # of the template, MIG layout and sharing config that made it
@@ -39,4 +51,4 @@ class Shape(Frozen, frozen=True, kw_only=True):
     shared: bool = False  # time-slicing or MPS
     one_per_container: bool = False  # failRequestsGreaterThanOne
     device_memory: FrozenMap[int] = EMPTY  # bytes, by accelerator resource
-    sources: FrozenMap[str] = EMPTY  # where each figure came from
+    sources: FrozenMap[str] = EMPTY  # a Source for each allocatable resource, "gpus", "labels" and "devices"

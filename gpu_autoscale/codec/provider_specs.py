@@ -1,0 +1,143 @@
+"""What each platform's providerSpec says about the machine that it makes."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import msgspec
+
+from gpu_autoscale.codec.meta import Wire
+from gpu_autoscale.model.base import FrozenMap
+from gpu_autoscale.model.machines import Template
+from gpu_autoscale.model.quantities import CPU, DISK, GIB, MEMORY, MIB
+
+
+class _Placement(Wire):
+    region: str = ""
+    availability_zone: str = ""
+
+
+class _Ebs(Wire):
+    volume_size: int = 0
+
+
+class _BlockDevice(Wire):
+    device_name: str = ""
+    ebs: _Ebs | None = None
+
+
+class _OsDisk(Wire):
+    size: int = msgspec.field(default=0, name="diskSizeGB")
+
+
+class _Disk(Wire):
+    boot: bool = False
+    size_gb: int = 0
+
+
+class _AttachedGpus(Wire):
+    type: str = ""
+    count: int = 0
+
+
+class ProviderSpec(Wire):
+    """The fields of every platform. They do not clash, and `kind` is optional."""
+
+    kind: str = ""
+    region: str = ""
+    zone: str | int = ""  # a bare number in YAML, on Azure
+    # AWS
+    instance_type: str = ""
+    placement: _Placement = msgspec.field(default_factory=_Placement)
+    block_devices: list[_BlockDevice] = []
+    spot_market_options: dict[str, Any] | None = None
+    market_type: str = ""
+    capacity_reservation_id: str = ""
+    # Azure
+    vm_size: str = ""
+    location: str = ""
+    os_disk: _OsDisk = msgspec.field(default_factory=_OsDisk)
+    spot_vm_options: dict[str, Any] | None = msgspec.field(default=None, name="spotVMOptions")
+    reservation_group: str = msgspec.field(default="", name="capacityReservationGroupID")
+    # GCP
+    machine_type: str = ""
+    disks: list[_Disk] = []
+    gpus: list[_AttachedGpus] = []
+    preemptible: bool = False
+    provisioning_model: str = ""
+    # vSphere
+    cpus: int = msgspec.field(default=0, name="numCPUs")
+    memory_mib: int = msgspec.field(default=0, name="memoryMiB")
+    disk_gib: int = msgspec.field(default=0, name="diskGiB")
+    template: str = ""  # the VM template, which is where a GPU is passed through
+    # IBM Cloud
+    profile: str = ""
+    # Bare metal
+    host_selector: dict[str, Any] | None = None
+
+
+def machine_of(spec: ProviderSpec) -> Template:
+    """The part of a Template that comes from the providerSpec. An unknown platform gives an empty one."""
+    for platform, (telltale, read) in _PLATFORMS.items():
+        if spec.kind.lower().startswith(platform.lower()) or (not spec.kind and getattr(spec, telltale) not in _UNSET):
+            return msgspec.structs.replace(read(spec), platform=platform)
+    return Template()
+
+
+def _sizes(amounts: Mapping[str, int]) -> FrozenMap[int]:
+    return FrozenMap({name: amount for name, amount in amounts.items() if amount > 0})
+
+
+def _aws(spec: ProviderSpec) -> Template:
+    root = next((device.ebs.volume_size for device in spec.block_devices if device.ebs and not device.device_name), 0)
+    return Template(
+        instance_type=spec.instance_type,
+        region=spec.placement.region,
+        zone=spec.placement.availability_zone,
+        spot=spec.spot_market_options is not None or spec.market_type == "Spot",
+        prepaid=bool(spec.capacity_reservation_id) or spec.market_type == "CapacityBlock",
+        capacity=_sizes({DISK: root * GIB}),
+    )
+
+
+def _azure(spec: ProviderSpec) -> Template:
+    region = spec.location.lower().replace(" ", "")
+    return Template(
+        instance_type=spec.vm_size,
+        region=region,
+        zone=f"{region}-{spec.zone}" if spec.zone and region else "",  # as the node's label has it
+        spot=spec.spot_vm_options is not None,
+        prepaid=bool(spec.reservation_group),
+        capacity=_sizes({DISK: spec.os_disk.size * GIB}),
+    )
+
+
+def _gcp(spec: ProviderSpec) -> Template:
+    return Template(
+        instance_type=spec.machine_type,
+        region=spec.region or str(spec.zone).rpartition("-")[0],
+        zone=str(spec.zone),
+        spot=spec.preemptible or spec.provisioning_model == "Spot",
+        capacity=_sizes({DISK: next((disk.size_gb for disk in spec.disks if disk.boot), 0) * GIB}),
+        gpus=spec.gpus[0].count if spec.gpus else None,
+        attached_gpu=spec.gpus[0].type if spec.gpus else "",
+    )
+
+
+def _vsphere(spec: ProviderSpec) -> Template:
+    return Template(capacity=_sizes({CPU: spec.cpus * 1000, MEMORY: spec.memory_mib * MIB, DISK: spec.disk_gib * GIB}))
+
+
+def _ibm_cloud(spec: ProviderSpec) -> Template:
+    return Template(instance_type=spec.profile, region=spec.region, zone=str(spec.zone))
+
+
+_UNSET = (None, "", 0)
+# By the start of `kind`: the field that gives the platform away when there is no kind, and how to read it.
+_PLATFORMS: dict[str, tuple[str, Callable[[ProviderSpec], Template]]] = {
+    "AWS": ("instance_type", _aws),
+    "Azure": ("vm_size", _azure),
+    "GCP": ("machine_type", _gcp),
+    "VSphere": ("cpus", _vsphere),
+    "IBMCloud": ("profile", _ibm_cloud),
+    "BareMetal": ("host_selector", lambda _: Template()),
+}

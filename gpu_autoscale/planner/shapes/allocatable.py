@@ -1,0 +1,66 @@
+"""From a machine's nominal size to what the kubelet leaves for pods."""
+
+import math
+from collections.abc import Iterable, Mapping
+
+from gpu_autoscale.model.base import Labels
+from gpu_autoscale.model.gpu_stack import KubeletTuning
+from gpu_autoscale.model.nodes import Node
+from gpu_autoscale.model.quantities import CPU, DISK, GIB, MEMORY, MIB, PODS, Resources
+from gpu_autoscale.model.shapes import Source
+from gpu_autoscale.planner.shapes.hardware import Figure
+
+ROLE = "node-role.kubernetes.io/"
+
+_FIXED = {CPU: 500, MEMORY: GIB, DISK: GIB}
+_ASSUMED = {DISK: Figure(120 * GIB, Source.ASSUMED), PODS: Figure(250, Source.ASSUMED)}
+_EVICTION_MEMORY = 100 * MIB
+_MEMORY_SEEN_PERCENT = 97  # firmware and the kernel keep the rest
+_BOOT_PARTITIONS = 512 * MIB
+_DISK_BEFORE_EVICTION_PERCENT = 90
+
+
+def allocatable(
+    nominal: Mapping[str, Figure], labels: Labels, kubelets: Iterable[KubeletTuning], auto_sized: bool
+) -> dict[str, Figure]:
+    """`auto_sized` is what the cluster's workers do where no KubeletConfig speaks."""
+    tuning = _tuning_for(labels, kubelets)
+    known = {**_ASSUMED, **nominal}
+    left = {name: figure.amount for name, figure in known.items()}
+    left[DISK] = (left[DISK] - _BOOT_PARTITIONS) * _DISK_BEFORE_EVICTION_PERCENT // 100
+    if MEMORY in left:
+        left[MEMORY] = left[MEMORY] * _MEMORY_SEEN_PERCENT // 100 // MIB * MIB
+    if tuning.auto_sizing is not None or tuning.system_reserved:
+        auto_sized = bool(tuning.auto_sizing)
+    reserved = _FIXED | (_auto_reserved(left) if auto_sized else tuning.system_reserved)
+    reserved[MEMORY] += _EVICTION_MEMORY if tuning.eviction_memory is None else tuning.eviction_memory
+    if tuning.max_pods and PODS not in nominal:
+        left[PODS] = tuning.max_pods
+    if tuning.pods_per_core and CPU in left:
+        left[PODS] = min(left[PODS], tuning.pods_per_core * left[CPU] // 1000)
+    return {
+        name: Figure(max(0, amount - reserved.get(name, 0) - tuning.kube_reserved.get(name, 0)), known[name].source)
+        for name, amount in left.items()
+    }
+
+
+def is_auto_sized(node: Node) -> bool | None:
+    """Whether the node's reservation grows with its size. None if it is too small to tell."""
+    expected = _auto_reserved(node.capacity)[MEMORY]
+    if expected == _FIXED[MEMORY]:
+        return None
+    reserved = node.capacity[MEMORY] - node.allocatable.get(MEMORY, 0) - _EVICTION_MEMORY
+    return reserved > _FIXED[MEMORY] and reserved % GIB == 0 and reserved >= expected - GIB
+
+
+def _auto_reserved(capacity: Resources) -> dict[str, int]:
+    """The Machine Config Operator's formula, as of OpenShift 4.21."""
+    gib = capacity.get(MEMORY, 0) // GIB
+    memory = 1 + 0.06 * max(0, gib - 8) if gib <= 128 else 7.72 + 0.02 * (gib - 120)
+    return {CPU: max(500, 60 + 12 * (capacity.get(CPU, 0) // 1000 - 1)), MEMORY: math.floor(memory + 0.5) * GIB}
+
+
+def _tuning_for(labels: Labels, kubelets: Iterable[KubeletTuning]) -> KubeletTuning:
+    """The last KubeletConfig for the node's own MachineConfigPool, or else for workers, whose config it inherits."""
+    fitting = [tuning for tuning in kubelets if tuning.role == "worker" or ROLE + tuning.role in labels]
+    return max(reversed(fitting), key=lambda tuning: tuning.role != "worker", default=KubeletTuning())

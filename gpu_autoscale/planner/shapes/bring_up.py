@@ -1,0 +1,92 @@
+"""How far a node has come, from the node alone."""
+
+from gpu_autoscale.catalog.accelerators import model_of_product, vendors
+from gpu_autoscale.model.gpu_stack import MIG_CAPABLE, MIG_CONFIG, MIG_STATE, NFD, PRODUCT, SHARED_SUFFIX, GpuStack
+from gpu_autoscale.model.machines import MachineSet, Stage
+from gpu_autoscale.model.nodes import Node, Taint
+from gpu_autoscale.model.quantities import GPU, Resources
+from gpu_autoscale.model.shapes import Shape, Source
+from gpu_autoscale.model.snapshot import Snapshot
+from gpu_autoscale.planner.shapes.hardware import hardware_of
+from gpu_autoscale.planner.shapes.mig import layout_name, profile_of
+from gpu_autoscale.planner.shapes.offer import sharing_of
+from gpu_autoscale.planner.shapes.resources import IsAccelerator, accelerators_in, is_vendor_resource, sliced_profile
+
+_BRING_UP_TAINTS = (
+    "node.kubernetes.io/not-ready",
+    "node.kubernetes.io/network-unavailable",
+    "node.cloudprovider.kubernetes.io/uninitialized",
+    "node.cluster.x-k8s.io/uninitialized",
+    "startup-taint.cluster-autoscaler.kubernetes.io/",
+    "ignore-taint.cluster-autoscaler.kubernetes.io/",
+)
+
+
+def is_bring_up_taint(taint: Taint) -> bool:
+    return taint.key.startswith(_BRING_UP_TAINTS) or taint.key.endswith("/agent-not-ready")
+
+
+def bring_up_stage(
+    node: Node, machine_set: MachineSet, shape: Shape | None, snapshot: Snapshot, is_accelerator: IsAccelerator
+) -> Stage:
+    """The node's own count outranks any missing label; labels only say what it is waiting for."""
+    if shape and any(map(is_vendor_resource, shape.accelerators)):
+        is_accelerator = is_vendor_resource  # what another pool names says nothing about these GPUs
+    offered = accelerators_in(node.allocatable, is_accelerator)
+    published = bool(snapshot.devices.by_node.get(node.name))
+    if _is_partitioning(node, offered, published, machine_set, shape, snapshot.gpu_stack):
+        return Stage.PARTITIONING
+    if shape and shape.sources.get("devices") == Source.OVERRIDE:
+        arrived = published
+    else:
+        arrived = bool(offered) or (published and not (shape and shape.devices and shape.accelerators))
+    if arrived and node.ready and not any(map(is_bring_up_taint, node.taints)):
+        return Stage.USABLE
+    return Stage.DRIVER if offered or published else _waiting_stage(node)
+
+
+def awaits_labels(node: Node, shape: Shape) -> bool:
+    """The device plugin came first, and GPU Feature Discovery, which runs once a minute, has yet to label the node."""
+    return PRODUCT in shape.labels and PRODUCT not in node.labels and shape.sources.get("labels") != Source.TEMPLATE
+
+
+def _waiting_stage(node: Node) -> Stage:
+    stage = Stage.JOINED
+    for vendor in vendors().values():
+        if vendor.managed in node.labels:
+            return Stage.DRIVER
+        if any(node.labels.get(NFD + key) == "true" for key in vendor.detected):
+            stage = Stage.LABELLED if vendor.managed else Stage.DRIVER
+    return stage
+
+
+def _is_partitioning(
+    node: Node, offered: Resources, published: bool, machine_set: MachineSet, shape: Shape | None, stack: GpuStack
+) -> bool:
+    # The template's labels reach a node only some time after it has registered.
+    labels = node.labels if MIG_CONFIG in node.labels else machine_set.template.labels
+    state = node.labels.get(MIG_STATE)
+    if not layout_name(labels, stack) or node.labels.get(MIG_CAPABLE) == "false":
+        return False
+    if state and state != "success":
+        return True
+    if not offered:
+        return state is not None and not published
+    model = hardware_of(machine_set.template).model or model_of_product(node.labels.get(PRODUCT, ""))
+    if any(map(profile_of, offered)) or (model and not model.mig):
+        return False
+    if shape is None or labels.get(MIG_CONFIG) != machine_set.template.labels.get(MIG_CONFIG):
+        return state is None and not sliced_profile(node.labels)
+    return bool(shape.mig_profiles) and _still_whole(node, offered, shape, stack)
+
+
+def _still_whole(node: Node, offered: Resources, shape: Shape, stack: GpuStack) -> bool:
+    """Whether nvidia.com/gpu is the uncut GPUs: the device plugin starts before the cut, and restarts after it."""
+    if not shape.slices_as_gpus:
+        return not sliced_profile(node.labels)
+    sharing = sharing_of(node.labels, stack)
+    count = offered.get(GPU, 0) + offered.get(GPU + SHARED_SUFFIX, 0)
+    whole = shape.gpus * (sharing.replicas.get(GPU, 1) if sharing else 1)
+    if count == whole:
+        return whole != sum(shape.accelerators.values()) or MIG_STATE not in node.labels
+    return count < whole and MIG_STATE not in node.labels and not sliced_profile(node.labels)

@@ -1,0 +1,105 @@
+"""What a MachineSet's machines are made of, by its template, its annotations and the catalog."""
+
+from functools import lru_cache
+
+from gpu_autoscale.catalog.accelerators import (
+    GpuModel,
+    Vendor,
+    attached_model,
+    model_of_product,
+    vendor_of_driver,
+    vendor_of_resource,
+    vendors,
+)
+from gpu_autoscale.catalog.instances import InstanceType, instance_type
+from gpu_autoscale.model.base import EMPTY, Frozen, FrozenMap, Labels
+from gpu_autoscale.model.gpu_stack import MIG_CONFIG, NFD, PRODUCT, SHARING_CONFIG
+from gpu_autoscale.model.machines import Hints, MachineSet, Template
+from gpu_autoscale.model.quantities import CPU, MEMORY
+from gpu_autoscale.model.shapes import Source
+
+_MOST_GPUS = 1024  # on one node; an annotation that claims more is a typing error
+_GPU_LABELS = (MIG_CONFIG, SHARING_CONFIG, PRODUCT, "cluster-api/accelerator")
+
+
+class Figure(Frozen, frozen=True):
+    amount: int
+    source: Source
+
+
+class Hardware(Frozen, frozen=True, kw_only=True):
+    capacity: FrozenMap[Figure]  # nominal, and only what is known
+    gpus: Figure | None
+    model: GpuModel | None
+    hints: Hints  # those that can be believed
+    labels: FrozenMap[str]  # that go with the instance type
+
+
+@lru_cache(maxsize=4096)
+def hardware_of(template: Template) -> Hardware:
+    listed = instance_type(template.platform, template.instance_type)
+    capacity = _figures({CPU: listed.cpus * 1000, MEMORY: listed.memory} if listed else {}, Source.CATALOG)
+    capacity |= _figures(template.capacity, Source.TEMPLATE)
+    hints = _believable(template.hints, capacity)
+    return Hardware(
+        capacity=FrozenMap(capacity | _figures(hints.capacity, Source.TEMPLATE)),
+        gpus=_gpus(template, hints, listed),
+        model=(listed and listed.model) or attached_model(template.attached_gpu),
+        hints=hints,
+        labels=listed.labels if listed else EMPTY,
+    )
+
+
+def has_accelerators(machine_set: MachineSet) -> bool:
+    """Whether anything about the MachineSet says that its machines have accelerators."""
+    template = machine_set.template
+    hardware = hardware_of(template)
+    if hardware.gpus or hardware.hints.dra_driver:
+        return True
+    if template.gpus is not None:  # the provider says none
+        return False
+    return any(key in template.labels for key in _GPU_LABELS) or any(vendor_of_resource(t.key) for t in template.taints)
+
+
+def identify(template: Template, labels: Labels, resources: list[str]) -> tuple[Vendor, GpuModel | None]:
+    """The maker and the model, given the labels and the resources that the node is said to have."""
+    hardware = hardware_of(template)
+    model = model_of_product(labels.get(PRODUCT, "")) or hardware.model
+    clues = (
+        *map(vendor_of_resource, resources),
+        vendors()[model.vendor] if model else None,
+        vendor_of_resource(hardware.hints.resource),
+        vendor_of_driver(hardware.hints.dra_driver),
+        *(vendor for vendor in vendors().values() if any(NFD + key in labels for key in vendor.detected)),
+        *(vendor_of_resource(taint.key) for taint in template.taints),
+    )
+    vendor = next(filter(None, clues), vendors()["nvidia"])
+    return vendor, model if model and vendors()[model.vendor] is vendor else None
+
+
+def _figures(amounts: dict[str, int], source: Source) -> dict[str, Figure]:
+    return {name: Figure(amount, source) for name, amount in amounts.items() if amount > 0}
+
+
+def _believable(hints: Hints, known: dict[str, Figure]) -> Hints:
+    """Hints that are far from the machine's real size were written for an instance type that it had before."""
+    stale = any(
+        not 0.8 <= hints.capacity[name] / known[name].amount <= 1.05
+        for name in (CPU, MEMORY)
+        if name in hints.capacity and name in known
+    )
+    if not stale:
+        return hints
+    capacity = FrozenMap({name: amount for name, amount in hints.capacity.items() if name not in (CPU, MEMORY)})
+    return Hints(capacity=capacity, dra_driver=hints.dra_driver, labels=hints.labels, taints=hints.taints)
+
+
+def _gpus(template: Template, hints: Hints, listed: InstanceType | None) -> Figure | None:
+    """An annotation cannot add GPUs to a known type: Azure reports 12 for some with 8. Nor is its zero believed,
+    which is what AWS reports for Gaudi and Neuron."""
+    if listed and listed.gpus:
+        if template.gpus and template.gpus < listed.gpus:
+            return Figure(template.gpus, Source.TEMPLATE)
+        return Figure(listed.gpus, Source.TEMPLATE if template.gpus == listed.gpus else Source.CATALOG)
+    count = template.gpus or hints.gpus
+    return Figure(count, Source.TEMPLATE) if count and 0 < count <= _MOST_GPUS else None

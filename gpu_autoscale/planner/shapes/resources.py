@@ -1,0 +1,91 @@
+"""Which resources are accelerators, and how many physical devices stand behind them."""
+
+import math
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+
+from gpu_autoscale.catalog.accelerators import mig_geometries, model_of_product, vendor_of_resource
+from gpu_autoscale.model.base import Labels
+from gpu_autoscale.model.gpu_stack import MIG_CONFIG, MIG_PREFIX, PRODUCT, SHARED_SUFFIX
+from gpu_autoscale.model.nodes import Node
+from gpu_autoscale.model.pools import Pool
+from gpu_autoscale.model.quantities import GPU, Resources
+from gpu_autoscale.model.shapes import ShapeOverride
+from gpu_autoscale.planner.shapes.mig import profile_of, stock_slices
+
+IsAccelerator = Callable[[str], bool]
+
+# Network and virtualisation devices, which a pool lists so that its GPU pods fit, not so that they wake it.
+_COMPANIONS = ("vpc.amazonaws.com/", "rdma/", "openshift.io/", "devices.kubevirt.io/", "nvidia.com/hostdev")
+_COMPUTE_UNITS = 7  # in one MIG-capable GPU
+
+
+def is_vendor_resource(resource: str) -> bool:
+    return vendor_of_resource(resource) is not None
+
+
+@lru_cache(maxsize=1024)
+def named_accelerators(override: ShapeOverride) -> frozenset[str]:
+    """The accelerators in an override: a known vendor's if it lists any, and otherwise its extended resources."""
+    known = frozenset(filter(is_vendor_resource, override.allocatable))
+    return known or frozenset(name for name in override.allocatable if "/" in name and not name.startswith(_COMPANIONS))
+
+
+def accelerator_resources(pools: Iterable[Pool]) -> IsAccelerator:
+    return _accelerator_test(frozenset().union(*(named_accelerators(pool.node) for pool in pools)))
+
+
+@lru_cache(maxsize=16)
+def _accelerator_test(named: frozenset[str]) -> IsAccelerator:
+    return lru_cache(maxsize=1024)(lambda resource: resource in named or is_vendor_resource(resource))
+
+
+def accelerators_in(resources: Resources, is_accelerator: IsAccelerator = is_vendor_resource) -> dict[str, int]:
+    """Those on offer. A resource that a device plugin has withdrawn stays on the node, at zero."""
+    return {name: amount for name, amount in resources.items() if amount > 0 and is_accelerator(name)}
+
+
+def label_number(labels: Labels, key: str) -> int:
+    """0 where the label is absent or no number."""
+    text = labels.get(key, "")
+    return int(text) if text.isascii() and text.isdigit() and len(text) < 10 else 0
+
+
+def sliced_profile(labels: Labels) -> str:
+    """The MIG profile that nvidia.com/gpu stands for on this node, under the `single` strategy."""
+    return labels.get(PRODUCT, "").removesuffix("-SHARED").partition("-MIG-")[2]
+
+
+def physical_gpus(node: Node, is_accelerator: IsAccelerator) -> int:
+    offered = accelerators_in(node.capacity or node.allocatable, is_accelerator)
+    if not offered and "nvidia.com/gpu.count" not in node.labels:
+        return 0
+    return count_physical(offered, node.labels)
+
+
+def count_physical(offered: Resources, labels: Labels) -> int:
+    """Devices behind these resources, once sharing and partitioning are undone."""
+    labelled = label_number(labels, "nvidia.com/gpu.count")
+    if labelled and not sliced_profile(labels):
+        return labelled
+    devices = 0.0
+    for name, amount in offered.items():
+        plain, vendor = name.removesuffix(SHARED_SUFFIX), vendor_of_resource(name)
+        if vendor and not plain.startswith(MIG_PREFIX) and plain != vendor.resource and vendor.resource in offered:
+            continue  # cores, or another name for devices that are counted already
+        profile = sliced_profile(labels) if plain == GPU else profile_of(plain)
+        devices += amount / (label_number(labels, f"{plain}.replicas") or 1) * share_of_gpu(profile, labels)
+    return math.ceil(round(devices, 6))
+
+
+def share_of_gpu(profile: str, labels: Labels) -> float:
+    if not profile:
+        return 1
+    model = model_of_product(labels.get(PRODUCT, ""))
+    layout = labels.get(MIG_CONFIG, "")
+    slices = stock_slices(layout, model) or {}
+    if len(slices) == 1 and layout == f"all-{profile}":
+        return 1 / sum(slices.values())
+    if model and model.mig and profile in (profiles := mig_geometries()[model.mig].profiles):
+        return 1 / profiles[profile]
+    return (int(profile[0]) if profile[0] in "1234567" else 1) / _COMPUTE_UNITS

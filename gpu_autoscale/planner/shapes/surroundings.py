@@ -1,0 +1,70 @@
+"""What a new node takes from the cluster that it joins: the workers' settings, and the DaemonSets."""
+
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from itertools import islice
+
+from gpu_autoscale.model.base import EMPTY, Frozen, FrozenMap, Labels
+from gpu_autoscale.model.gpu_stack import NFD
+from gpu_autoscale.model.nodes import Node, Taint
+from gpu_autoscale.model.pods import Needs, Owner, Pod, Toleration
+from gpu_autoscale.model.quantities import CPU, MEMORY, MIB
+from gpu_autoscale.planner.fit.matching import node_matches, tolerates
+from gpu_autoscale.planner.shapes.allocatable import ROLE, is_auto_sized
+
+_NODES_TO_SAMPLE = 16
+# The NVIDIA driver's DaemonSet selects the operating system's version, which all workers share.
+_SYSTEM_LABELS = (f"{NFD}system-os_release.", f"{NFD}kernel-version.", "node.openshift.io/os_id")
+_STATIC_POD = Pod(
+    namespace="openshift-machine-config-operator",
+    name="kube-rbac-proxy-crio",
+    owner=Owner("Node", ""),
+    static=True,
+    needs=Needs(requests=FrozenMap({CPU: 20, MEMORY: 50 * MIB}), tolerations=(Toleration(operator="Exists"),)),
+)
+
+
+class Workers(Frozen, frozen=True, cache_hash=True):
+    auto_sized: bool = False
+    labels: FrozenMap[str] = EMPTY
+
+
+class Same(Frozen, frozen=True, eq=False):
+    """Base of a cache key for a value that is too slow to hash. It holds the value, so its id is not reused."""
+
+    value: object
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Same) and other.value is self.value
+
+
+def workers_of(nodes: Sequence[Node]) -> Workers:
+    """What the first ordinary worker that is large enough shows."""
+    for node in islice(nodes, _NODES_TO_SAMPLE):
+        if f"{ROLE}worker" in node.labels and f"{ROLE}master" not in node.labels and (found := _shown_by(Same(node))):
+            return found
+    return _UNSEEN
+
+
+_UNSEEN = Workers()
+
+
+@lru_cache(maxsize=4 * _NODES_TO_SAMPLE)
+def _shown_by(key: Same) -> Workers | None:
+    node = key.value
+    assert isinstance(node, Node)
+    labels = FrozenMap({name: value for name, value in node.labels.items() if name.startswith(_SYSTEM_LABELS)})
+    auto_sized = is_auto_sized(node)
+    return None if auto_sized is None and not labels else Workers(bool(auto_sized), labels)
+
+
+def daemons_on(labels: Labels, taints: Sequence[Taint], daemon_sets: Iterable[Pod]) -> tuple[Pod, ...]:
+    landing = (
+        pod
+        for pod in daemon_sets
+        if node_matches(pod.needs, labels) and all(tolerates(pod.needs.tolerations, taint) for taint in taints)
+    )
+    return (*landing, _STATIC_POD)
