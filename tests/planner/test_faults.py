@@ -1,0 +1,129 @@
+import pytest
+from msgspec.structs import replace
+
+from gpu_autoscale.model.machines import Autoscaler, ProviderError, Stage
+from gpu_autoscale.model.memory import Memory
+from tests.builders import machine_set, pending_pod, pod, pool
+from tests.planner.stagehand import Stagehand
+
+READY, DAY = 1200, 86_400
+QUOTA = ProviderError("Quota", "vCPU limit")
+
+
+def zones(*names, **fields):
+    sets = [machine_set(name, zone=f"us-east-1{name}") for name in names]
+    return Stagehand(pool(machine_sets=names, **fields), sets=sets)
+
+
+def fail_all(cluster):
+    for name in cluster.machines:
+        cluster.change(cluster.machines, name, error=QUOTA, goes_first=True)
+
+
+@pytest.mark.parametrize("max_nodes", [1, 8])
+def test_a_provider_error_moves_the_demand_at_once(max_nodes):
+    cluster = zones("a", "b", max_nodes=max_nodes).add(pending_pod()).settle()
+    fail_all(cluster)
+    assert list(cluster.settle().machines) == ["b-2"]
+    assert cluster.said("ProviderFailed")[0] == "machine a-1 failed because the account is out of quota: vCPU limit"
+
+
+def test_every_untried_machine_set_comes_before_one_that_has_rested():
+    cluster, tried = zones("a", "b", "c").add(pending_pod()), []
+    for _ in range(4):
+        tried += cluster.wait(READY / 2).replicas
+        fail_all(cluster)
+    assert tried == ["a", "b", "c", "a"]
+
+
+def test_failures_in_a_row_rest_for_longer_up_to_a_cap():
+    cluster, rests = Stagehand().add(pending_pod("x", gpus=4), pending_pod("y", gpus=4)).settle(), []
+    for _ in range(5):
+        fail_all(cluster)
+        rests.append(cluster.wait(1).verdict("x").until - cluster.now + 1)
+        cluster.restart()
+        assert cluster.wait(rests[-1] - 2).replicas == {}
+        cluster.wait(2)
+    assert rests == [300, 600, 1200, 1800, 1800]
+
+
+def test_a_driver_that_never_comes_is_given_up_and_cannot_buy_without_end():
+    cluster = Stagehand().add(pending_pod()).settle()
+    cluster.join("whole-1", gpus=0)
+    assert cluster.wait(READY - 1).replicas == {"whole": 1}
+    assert cluster.wait(5).replicas == {}
+    assert "in stage Driver" in cluster.said("BringUpTimedOut")[0]
+    assert [problem.code for problem in cluster.plan.pools[0].problems] == ["BackingOff"]
+    assert cluster.wait(DAY).made <= 8
+
+
+def test_editing_the_pool_ends_a_rest():
+    cluster = Stagehand().add(pending_pod()).wait(READY + 5)
+    cluster.pools = [pool(generation=2)]
+    assert cluster.settle().replicas == {"whole": 1}
+
+
+def test_a_remade_machine_keeps_the_deadline_of_the_first():
+    cluster = zones("a", "b").add(pending_pod()).settle()
+    for _ in range(2):
+        cluster.wait(READY / 3).machines.clear()
+    assert cluster.wait(READY / 3 + 5).replicas == {"b": 1}
+
+
+def test_a_failure_counts_although_a_health_check_deleted_the_machine_first():
+    cluster = zones("a", "b").add(pending_pod()).settle()
+    cluster.change(cluster.machines, "a-1", error=QUOTA, deleting=True)
+    assert cluster.wait(5).replicas == {"b": 1}
+    assert cluster.memory.sets["a"].backoff.failures == 1
+
+
+@pytest.mark.parametrize("forgets", [False, True])
+@pytest.mark.parametrize("outage", [{"gpus": 0}, {"ready": False}, {"cordoned": True, "updating": True}])
+def test_lost_gpus_buy_nothing_until_the_deadline_and_work_stays(outage, forgets):
+    cluster = Stagehand().running("a").add(pod("long", node="a")).settle()
+    cluster.join("a", **outage)
+    if forgets:
+        cluster.memory = Memory()
+        cluster.change(cluster.machines, "a", usable_at=0)
+    assert cluster.add(pending_pod()).wait(READY - 1).replicas == {"whole": 1}
+    assert cluster.reports["a"].stage is Stage.DEGRADED
+    assert cluster.wait(10).replicas == {"whole": 2}
+    assert "a" in cluster.wait(DAY).machines
+
+
+@pytest.mark.parametrize(("demand", "replicas"), [([], {}), ([pending_pod()], {"whole": 1})])
+def test_a_vanished_node_is_replaced_only_for_demand(demand, replicas):
+    cluster = Stagehand().running("a").add(pod("long", node="a")).settle()
+    cluster.machines, cluster.nodes, cluster.pods = {}, {}, {}
+    assert cluster.add(*demand).wait(70).replicas == replicas
+    assert cluster.memory.sets["whole"].backoff is None
+
+
+@pytest.mark.parametrize(
+    ("fields", "code"),
+    [
+        ({"managed_by": "Argo CD"}, "ReplicasManagedElsewhere"),
+        ({"paused": True}, "MachineSetPaused"),
+        ({"autoscaler": Autoscaler("stock", 0, 4)}, "ManagedByMachineAutoscaler"),
+    ],
+)
+def test_a_machine_set_that_is_someone_elses_is_only_advised_on(fields, code):
+    cluster = Stagehand(sets=[machine_set(**fields)]).running("idle", cpu=1).add(pending_pod(cpu=4)).wait(DAY)
+    assert (cluster.writes, cluster.plan.pools[0].problems[0].code) == ([], code)
+
+
+def test_an_exempt_field_is_ours():
+    cluster = Stagehand(pool(replicas_exempt=True), sets=[machine_set(managed_by="Flux")])
+    assert cluster.add(pending_pod()).settle().replicas == {"whole": 1}
+
+
+@pytest.mark.parametrize("wipes", [{}, {"resized": None}])
+def test_the_second_reversal_ends_the_fight_until_the_pool_is_edited(wipes):
+    cluster = Stagehand().add(pending_pod())
+    for _ in range(4):
+        cluster.settle().change(cluster.sets, "whole", replicas=0, replicas_writer="argocd-controller", **wipes)
+        cluster.reconcile()
+    assert cluster.wait(3 * DAY).made == 2
+    assert cluster.said("ReplicasContested")[0].startswith("argocd-controller has twice reset")
+    cluster.pools = [replace(cluster.pools[0], generation=2)]
+    assert cluster.settle().replicas == {"whole": 1}

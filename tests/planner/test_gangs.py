@@ -1,0 +1,136 @@
+import pytest
+from msgspec.structs import replace
+
+from gpu_autoscale.model.groups import ATOMIC_SCALE_UP, CHECK_CAPACITY, Booking, Gang, PodSet
+from gpu_autoscale.model.machines import ProviderError
+from gpu_autoscale.model.pods import GangRef
+from tests.builders import NOW, machine_set, pending_pod, pod, pool
+from tests.planner.stagehand import Stagehand
+
+SOLD_OUT = ProviderError("Capacity", "InsufficientInstanceCapacity")
+
+
+def ranks(count, size=None, kind="Kueue"):
+    gang = GangRef(kind, "train", count if size is None else size)
+    return [pending_pod(f"rank-{index}", gpus=4, gang=gang) for index in range(count)]
+
+
+def two_zones(max_nodes=8):
+    sets = [machine_set("a"), machine_set("b", zone="us-east-1b")]
+    return Stagehand(pool(machine_sets=["a", "b"], max_nodes=max_nodes), sets=sets)
+
+
+def test_a_gang_that_the_pools_cannot_hold_buys_nothing_and_hears_by_how_much():
+    cluster = Stagehand(pool(max_nodes=3)).add(*ranks(4)).settle()
+    assert cluster.replicas == {}
+    assert cluster.verdict("rank-0").words(NOW) == (
+        "gang team/train needs room for 4 pods at once and misses by 1 pod (4 GPUs), so nothing is bought: "
+        "pool tuning may have at most 3 nodes (spec.maxNodes)"
+    )
+    assert cluster.add(pending_pod()).settle().replicas == {"whole": 1}
+
+
+def test_a_gang_waits_for_all_of_its_pods():
+    cluster = Stagehand().add(*ranks(2, size=3)).wait(3600)
+    assert (cluster.replicas, cluster.verdict("rank-0").code) == ({}, "GangIncomplete")
+    launcher = pending_pod("launcher", gpus=0, gang=GangRef("Kueue", "train", 3))
+    assert cluster.add(launcher).settle().replicas == {"whole": 2}
+
+
+def test_a_job_set_that_starts_in_stages_is_not_kept_waiting():
+    cluster = Stagehand(gangs=[Gang(kind="JobSet", namespace="team", name="train", size=3)])
+    assert cluster.add(*ranks(2, size=0, kind="JobSet")).wait(10).replicas == {}
+    assert cluster.wait(30).replicas == {"whole": 2}
+
+
+@pytest.mark.parametrize(("quota", "replicas"), [(False, {"whole": 3}), (True, {})])
+def test_pods_beyond_the_minimum_stand_alone_and_a_queued_gang_buys_nothing(quota, replicas):
+    gang = Gang(kind="Volcano", namespace="team", name="train", size=2, waits_for_quota=quota)
+    assert Stagehand(pool(max_nodes=3), gangs=[gang]).add(*ranks(5, 0, "Volcano")).settle().replicas == replicas
+
+
+def test_a_gang_joins_its_running_members_zone():
+    cluster = two_zones().running("first", "b")
+    first, *rest = ranks(3)
+    assert cluster.add(replace(first, node="first", unschedulable=None), *rest).settle().replicas == {"b": 3}
+
+
+def test_early_nodes_wait_for_the_rest():
+    cluster = Stagehand(pool(idle_timeout=60)).add(*ranks(3)).settle()
+    cluster.join("whole-1")
+    assert len(cluster.wait(1100).machines) == 3
+    assert cluster.memory.refusals == ()
+
+
+@pytest.mark.parametrize("max_nodes", [3, 4, 8])
+def test_a_gang_that_cannot_be_completed_moves_as_a_whole(max_nodes):
+    cluster = two_zones(max_nodes).add(*ranks(3)).settle()
+    cluster.join("a-1")
+    cluster.join("a-2")
+    cluster.wait(10).change(cluster.machines, "a-3", error=SOLD_OUT)
+    assert cluster.wait(20).replicas == {"b": 3}
+
+
+def test_with_nowhere_else_to_go_early_nodes_wait_until_the_deadline():
+    cluster = Stagehand(pool(idle_timeout=60)).add(*ranks(2)).settle()
+    cluster.join("whole-1")
+    for _ in range(13):
+        assert "whole-1" in cluster.machines
+        for name in cluster.machines.keys() - {"whole-1"}:
+            cluster.change(cluster.machines, name, error=SOLD_OUT)
+        cluster.wait(95)
+    assert "whole-1" not in cluster.machines
+
+
+def booked(count=2, kind=ATOMIC_SCALE_UP, template=None, **fields):
+    cluster = Stagehand(pool(idle_timeout=60, **fields), pod_templates=[template or pod("rank", gpus=4)])
+    sets = (PodSet("rank", count),)
+    request = Booking(namespace="team", name="train", uid="train", created=NOW, provisioning_class=kind, pod_sets=sets)
+    cluster.bookings["train"] = request
+    return cluster
+
+
+def answers(cluster):
+    return {condition.type: condition.status for condition in cluster.bookings["train"].conditions}
+
+
+def provisioned():
+    cluster = booked().settle()
+    cluster.join("whole-1")
+    cluster.join("whole-2", gpus=0)
+    assert answers(cluster.wait(300)) == {"Accepted": True, "Provisioned": False}
+    cluster.join("whole-2")
+    assert answers(cluster.settle())["Provisioned"]
+    return cluster
+
+
+def test_a_booking_keeps_its_nodes_until_it_expires():
+    cluster = provisioned()
+    assert cluster.wait(599).replicas == {"whole": 2}
+    assert (cluster.wait(70).replicas, answers(cluster)["BookingExpired"]) == ({}, True)
+
+
+def test_a_consumed_booking_buys_nothing_more_and_lets_its_nodes_go():
+    cluster = provisioned().add(pending_pod("one", gpus=4, booking="train")).settle()
+    cluster.add(pod("one", gpus=4, booking="train", node="whole-1")).settle()
+    cluster.add(pod("two", gpus=4, booking="train", node="whole-2")).settle().pods.clear()
+    cluster.restart()
+    assert (cluster.wait(70).replicas, cluster.made) == ({}, 2)
+
+
+def test_a_booking_that_can_never_be_met_fails_and_buys_nothing():
+    cluster = booked(count=4, max_nodes=3).settle()
+    assert (cluster.replicas, answers(cluster)["Failed"]) == ({}, True)
+
+
+def test_check_capacity_only_looks():
+    cluster = booked(count=1, kind=CHECK_CAPACITY).settle()
+    assert (cluster.replicas, answers(cluster)) == ({}, {"Accepted": True, "Provisioned": False})
+    assert answers(cluster.running("a").settle())["Provisioned"]
+
+
+@pytest.mark.parametrize(
+    "fields", [{"template": pod("rank", gpus=0)}, {"template": pod("rank", resource="amd.com/gpu")}, {"kind": "other"}]
+)
+def test_other_peoples_requests_get_no_answer(fields):
+    assert booked(**fields).settle().writes == []
