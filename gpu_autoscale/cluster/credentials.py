@@ -1,0 +1,129 @@
+"""Where the cluster is and who we are. The only module that uses the `kubernetes` package."""
+
+# mypy: disallow-untyped-calls=false
+
+import contextlib
+import os
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+import urllib3
+import yaml
+from kubernetes.client import Configuration
+from kubernetes.client.rest import RESTClientObject
+from kubernetes.config import ConfigException, incluster_config, kube_config
+
+from gpu_autoscale.model.base import Frozen
+from gpu_autoscale.model.errors import UserError
+
+LOG_IN = "Log in with `oc login`, or set KUBECONFIG."
+_POD_NAMESPACE = Path(incluster_config.SERVICE_TOKEN_FILENAME).with_name("namespace")
+_CONNECTIONS = 40  # each watch keeps one
+
+
+class Login(Frozen, frozen=True, kw_only=True):
+    """The connection flags of `oc`. What is left empty comes from the kubeconfig, or from the pod."""
+
+    kubeconfig: str = ""
+    context: str = ""
+    server: str = ""
+    token: str = ""
+    certificate_authority: str = ""
+    insecure: bool = False
+
+    def __repr__(self) -> str:
+        return f"Login(context={self.context!r}, server={self.server!r})"
+
+
+class Credentials:
+    def __init__(self, login: Login) -> None:
+        self._login = login
+        self._lock = threading.Lock()
+        self._loaded_at = time.monotonic()
+        self.context = login.context
+        self.namespace = ""
+        self.in_pod = False
+        self._configuration = self._load()
+        self.server: str = self._configuration.host.rstrip("/")
+        self.connections = self._connect()
+
+    def authorization(self) -> str:
+        """The Authorization header, or nothing where a client certificate does its job."""
+        with self._lock:
+            # A token file can be missing for a moment while it is replaced. The old token still serves.
+            with contextlib.suppress(ConfigException, OSError):
+                self._configuration.get_api_key_with_prefix("BearerToken")  # renews a token that is due
+            return str(self._configuration.api_key.get("BearerToken", "")).strip()
+
+    def reload(self) -> None:
+        """Pick up a rotated token or certificate, but never follow a kubeconfig to another cluster."""
+        with self._lock:
+            if time.monotonic() - self._loaded_at < 1:
+                return
+            self._loaded_at = time.monotonic()
+            try:
+                configuration = self._load()
+            except UserError:
+                return
+            if configuration.host.rstrip("/") == self.server:
+                self._configuration = configuration
+                self.connections = self._connect()
+
+    def _connect(self) -> urllib3.PoolManager:
+        configuration = self._configuration
+        configuration.connection_pool_maxsize = _CONNECTIONS
+        configuration.no_proxy = f"{configuration.no_proxy or ''},localhost,127.0.0.0/8,::1"
+        if not configuration.verify_ssl:
+            urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
+        connections: urllib3.PoolManager = RESTClientObject(configuration).pool_manager
+        return connections
+
+    def _load(self) -> Any:
+        login, configuration = self._login, Configuration()
+        paths = login.kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
+        try:
+            merged = kube_config.KubeConfigMerger(paths)
+            if merged.config is not None:
+                self._load_kubeconfig(merged, configuration)
+            elif "KUBERNETES_SERVICE_HOST" in os.environ and not login.kubeconfig:
+                incluster_config.load_incluster_config(configuration)
+                self.in_pod, self.namespace = True, _POD_NAMESPACE.read_text().strip()
+            elif not login.server:
+                raise UserError(f"No cluster is configured: there is no kubeconfig at {paths}.", LOG_IN)
+        except (ConfigException, OSError) as error:
+            raise UserError(f"The cluster's credentials cannot be loaded: {str(error).rstrip('.')}.", LOG_IN) from None
+        except (yaml.YAMLError, ValueError, TypeError, KeyError, AttributeError):
+            # The parser's own message would quote the file, tokens included.
+            raise UserError(f"{paths} is not a valid kubeconfig.", LOG_IN) from None
+        _apply_flags(login, configuration)
+        return configuration
+
+    def _load_kubeconfig(self, merged: Any, configuration: Any) -> None:
+        # The first file that names a context wins, as in `oc`. The library would take the last.
+        named = (file.get("current-context") for file in merged.config_files.values())
+        self.context = self.context or next(filter(None, named), "")
+        if not self.context:
+            raise UserError("No cluster is configured: the kubeconfig has no current context.", LOG_IN)
+        loader = kube_config.KubeConfigLoader(merged.config, active_context=self.context, config_base_path=None)
+        loader.load_and_set(configuration)
+        context = loader.current_context["context"]
+        self.namespace = context.get("namespace") or ""
+        entry = merged.config["users"].get_with_name(context.get("user"), safe=True)
+        plugin = (entry.value.get("user") or {}).get("exec") if entry else None
+        if plugin and not (configuration.api_key or configuration.cert_file or self._login.token):
+            raise UserError(f"The kubeconfig's login command, {plugin.get('command')}, gave no credentials.", LOG_IN)
+
+
+def _apply_flags(login: Login, configuration: Any) -> None:
+    if login.token:
+        configuration.api_key = {"BearerToken": f"Bearer {login.token}"}
+    if login.certificate_authority:
+        configuration.ssl_ca_cert = login.certificate_authority
+    if login.insecure:
+        configuration.verify_ssl = False
+    if login.server:
+        configuration.host = login.server if "://" in login.server else f"https://{login.server}"
+    if login.token or login.server:
+        configuration.refresh_api_key_hook = None  # it would put the kubeconfig's values back

@@ -1,0 +1,26 @@
+"""How a request to the API server can fail."""
+
+from gpu_autoscale.model.errors import UserError
+
+
+class ApiError(UserError):
+    """A request that failed. Status 0 means that no answer came."""
+
+    def __init__(self, status: int, cause: str, cure: str = "", retry_after: float = 0) -> None:
+        super().__init__(cause, cure)
+        self.status = status
+        self.retry_after = retry_after
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether a write may have been made all the same."""
+        return self.status == 0 or self.status >= 500
+
+    @property
+    def passing(self) -> bool:
+        """Whether the same request may well succeed in a moment."""
+        return self.in_doubt or self.status == 429
+
+
+class Halted(Exception):
+    """A write was not sent, because the Lease is lost, the view is stale or the process is stopping."""

@@ -1,0 +1,174 @@
+"""Leader election on a Lease.
+
+No clock is compared with another machine's. A leader trusts its Lease for TRUSTED seconds from when it *sent* the last
+renewal. A standby takes over once it has seen no change for DURATION seconds. The difference is the time that a write
+has to arrive.
+"""
+
+import secrets
+import socket
+import threading
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+import structlog
+
+from gpu_autoscale.cluster.api import Api
+from gpu_autoscale.cluster.clock import uptime
+from gpu_autoscale.cluster.errors import ApiError
+from gpu_autoscale.codec.kinds import LEASE
+from gpu_autoscale.codec.meta import Wire, decoder
+
+DURATION, TRUSTED, RENEWAL, TIMEOUT = 13, 8.0, 2.0, 2.5
+POLL = 1.0
+
+log = structlog.get_logger()
+
+
+class _Spec(Wire):
+    holder_identity: str = ""
+    lease_duration_seconds: int = DURATION
+    lease_transitions: int = 0
+    acquire_time: str = ""
+    renew_time: str = ""
+
+
+class _Lease(Wire):
+    metadata: dict[str, Any]
+    spec: _Spec = msgspec.field(default_factory=_Spec)
+
+
+_lease = decoder(_Lease)
+
+
+class Lease:
+    """A Lease as this process has seen it."""
+
+    def __init__(self, api: Api, namespace: str, name: str, clock: Callable[[], float] = uptime) -> None:
+        self._api, self._namespace, self._name, self._clock = api, namespace, name, clock
+        self._seen: _Lease | None = None
+        self._changed_at = 0.0
+        self._read = False
+
+    @property
+    def holder(self) -> str:
+        return self._seen.spec.holder_identity if self._seen else ""
+
+    @property
+    def vacant(self) -> bool:
+        duration = self._seen.spec.lease_duration_seconds if self._seen else DURATION
+        return self._read and (not self.holder or self._clock() >= self._changed_at + duration)
+
+    def read(self) -> None:
+        try:
+            self._see(self._api.send("GET", LEASE.path(self._namespace, self._name), timeout=TIMEOUT))
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            # Whoever held a Lease that was deleted may go on trusting it, so its time still has to run out.
+            if self._seen and self._seen.metadata:
+                self._seen, self._changed_at = _Lease({}, self._seen.spec), self._clock()
+        self._read = True
+
+    def write(self, holder: str) -> None:
+        """Fails with a conflict if anyone has written since it was last seen."""
+        seen = self._seen or _Lease({})
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        same = holder == seen.spec.holder_identity
+        transitions = seen.spec.lease_transitions + bool(self._seen and holder and not same)
+        spec = _Spec(holder, DURATION, transitions, seen.spec.acquire_time if same else now, now)
+        body = {
+            "apiVersion": LEASE.api_version(),
+            "kind": LEASE.name,
+            "metadata": seen.metadata or {"name": self._name},
+            "spec": spec,
+        }
+        method, name = ("PUT", self._name) if seen.metadata else ("POST", "")
+        self._see(self._api.send(method, LEASE.path(self._namespace, name), body, timeout=TIMEOUT))
+
+    def _see(self, raw: bytes) -> None:
+        lease = _lease(raw)
+        if self._seen is None or lease.spec != self._seen.spec:
+            self._changed_at = self._clock()
+        self._seen = lease
+
+
+class Election:
+    """Holds the Lease or stands by for it. A dry run also keeps an eye on the scaler's, its `senior`."""
+
+    def __init__(
+        self,
+        lease: Lease,
+        on_change: Callable[[], None],
+        senior: Lease | None = None,
+        clock: Callable[[], float] = uptime,
+    ) -> None:
+        self.identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
+        self.term = 0  # grows whenever we take the Lease from nobody or from another, who may have changed anything
+        self._lease, self._senior, self._on_change, self._clock = lease, senior, on_change, clock
+        self._trusted_until = 0.0
+        self._ours = False  # as far as we know, nobody else has held it since we did
+        self._complaint = ""
+
+    @property
+    def leading(self) -> bool:
+        return self._clock() < self._trusted_until
+
+    def unbroken_since(self, term: int) -> bool:
+        """Whether nobody else is known to have led since that term began, even if renewals are failing now."""
+        return self._ours and self.term == term
+
+    @property
+    def outranked(self) -> bool:
+        return self._senior is not None and not self._senior.vacant
+
+    def run(self, stopping: threading.Event) -> None:
+        state = (False, self.outranked)
+        while not stopping.is_set():
+            wait = self.attempt()
+            if state != (now := (self.leading, self.outranked)):
+                if state[0] != now[0]:
+                    log.info("leading" if self.leading else "standing by", identity=self.identity)
+                state = now
+                self._on_change()
+            stopping.wait(wait)
+
+    def attempt(self) -> float:
+        """Take or renew the Lease if that is allowed. Returns the seconds until the next attempt."""
+        try:
+            if self._senior:
+                self._senior.read()
+            self._campaign()
+        except (ApiError, msgspec.DecodeError) as error:
+            lost_race = isinstance(error, ApiError) and error.status == 409
+            if str(error) != self._complaint and not lost_race:
+                log.warning("the Lease cannot be reached", error=str(error))
+            self._complaint = str(error)
+            return max(POLL / 2, error.retry_after if isinstance(error, ApiError) else 0)
+        self._complaint = ""
+        return RENEWAL if self.leading else POLL
+
+    def _campaign(self) -> None:
+        if self._complaint or not self.leading:
+            self._lease.read()
+        if self._lease.holder != self.identity:
+            self._ours, self._trusted_until = False, 0
+            if not self._lease.vacant:
+                return
+        sent = self._clock()
+        self._lease.write(self.identity)
+        self.term += not self._ours
+        self._ours, self._trusted_until = True, sent + TRUSTED
+
+    def resign(self) -> None:
+        """Free the Lease, so that a standby need not wait for it to run out. Call it after `run` has returned."""
+        self._trusted_until = 0
+        try:
+            if self._ours:
+                self._lease.read()
+            if self._lease.holder == self.identity:
+                self._lease.write("")
+        except ApiError as error:
+            log.warning("the Lease could not be freed, and will run out", error=str(error))

@@ -1,0 +1,122 @@
+"""The kinds of object that a plan depends on: where each is served, and how it is decoded."""
+
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import quote
+
+from gpu_autoscale.codec import devices, gpu_stack, groups, machines, namespaces, nodes, pods, pools, state, storage
+from gpu_autoscale.codec.meta import Json
+from gpu_autoscale.model.base import Frozen
+
+HOME = "gpu-autoscale"  # the namespace that the manifests install into
+MACHINE_API = "openshift-machine-api"
+GPU_OPERATOR = "nvidia-gpu-operator"  # unless the ClusterPolicy names another
+SCALER_LEASE, ADVISOR_LEASE = "gpu-autoscale", "gpu-autoscale-advisor"
+
+
+class Kind(Frozen, frozen=True, cache_hash=True):
+    name: str
+    group: str
+    versions: tuple[str, ...]  # the preferred one first
+    plural: str
+    decode: Callable[[Json], Any] = bytes
+    namespace: str = ""  # where it is read; empty for the whole cluster
+    optional: bool = False  # a cluster that does not serve it has none
+    field_selector: str = ""
+
+    @property
+    def resource(self) -> str:
+        """As RBAC and `oc get` name it."""
+        return f"{self.plural}.{self.group}" if self.group else self.plural
+
+    def api_version(self, version: str = "") -> str:
+        return f"{self.group}/{version or self.versions[0]}".lstrip("/")
+
+    def path(self, namespace: str | None = None, name: str = "", subresource: str = "", *, version: str = "") -> str:
+        namespace = self.namespace if namespace is None else namespace
+        parts = (*(("namespaces", namespace) if namespace else ()), self.plural, name, subresource)
+        root = f"/apis/{self.api_version(version)}" if self.group else "/api/v1"
+        return "/".join((root, *(quote(part, safe="") for part in parts if part)))
+
+
+def _optional(name: str, group: str, version: str, plural: str, decode: Callable[[Json], Any]) -> Kind:
+    return Kind(name, group, (version,), plural, decode, optional=True)
+
+
+_V1, _BETA, _MACHINES, _DRA = ("v1",), ("v1beta1",), "machine.openshift.io", "resource.k8s.io"
+
+MACHINE_SET = Kind("MachineSet", _MACHINES, _BETA, "machinesets", machines.decode_machine_set, MACHINE_API)
+MACHINE = Kind("Machine", _MACHINES, _BETA, "machines", machines.decode_machine, MACHINE_API)
+MACHINE_AUTOSCALER = Kind(
+    "MachineAutoscaler",
+    "autoscaling.openshift.io",
+    _BETA,
+    "machineautoscalers",
+    machines.decode_machine_autoscaler,
+    MACHINE_API,
+    optional=True,
+)
+GPU_POOL = Kind("GPUPool", "gpu-autoscale.io", ("v1alpha1",), "gpupools", pools.decode_pool_record)
+STATE = Kind(
+    "ConfigMap", "", _V1, "configmaps", state.decode_state, HOME, field_selector=f"metadata.name={state.STATE_NAME}"
+)
+
+POD = Kind("Pod", "", _V1, "pods", pods.decode_pod, field_selector="status.phase!=Succeeded,status.phase!=Failed")
+NODE = Kind("Node", "", _V1, "nodes", nodes.decode_node)
+NAMESPACE = Kind("Namespace", "", _V1, "namespaces", namespaces.decode_namespace)
+DAEMON_SET = Kind("DaemonSet", "apps", _V1, "daemonsets", pods.decode_daemon_set)
+POD_TEMPLATE = Kind("PodTemplate", "", _V1, "podtemplates", pods.decode_pod_template)
+BUDGET = Kind("PodDisruptionBudget", "policy", _V1, "poddisruptionbudgets", pods.decode_disruption_budget)
+
+VOLUME_CLAIM = Kind("PersistentVolumeClaim", "", _V1, "persistentvolumeclaims", storage.decode_volume_claim)
+VOLUME = Kind("PersistentVolume", "", _V1, "persistentvolumes", storage.decode_volume)
+STORAGE_CLASS = Kind("StorageClass", "storage.k8s.io", _V1, "storageclasses", storage.decode_storage_class)
+
+DEVICE_CLASS = _optional("DeviceClass", _DRA, "v1", "deviceclasses", devices.decode_device_class)
+RESOURCE_SLICE = _optional("ResourceSlice", _DRA, "v1", "resourceslices", devices.decode_resource_slice)
+RESOURCE_CLAIM = _optional("ResourceClaim", _DRA, "v1", "resourceclaims", devices.decode_resource_claim)
+CLAIM_TEMPLATE = _optional(
+    "ResourceClaimTemplate", _DRA, "v1", "resourceclaimtemplates", devices.decode_resource_claim_template
+)
+
+CLUSTER_POLICY = _optional("ClusterPolicy", "nvidia.com", "v1", "clusterpolicies", gpu_stack.decode_cluster_policy)
+OPERATOR_CONFIG = Kind("ConfigMap", "", _V1, "configmaps", gpu_stack.decode_config_map, GPU_OPERATOR)
+KUBELET_CONFIG = _optional(
+    "KubeletConfig", "machineconfiguration.openshift.io", "v1", "kubeletconfigs", gpu_stack.decode_kubelet_config
+)
+
+GANGS = (
+    _optional("PodGroup", "scheduling.x-k8s.io", "v1alpha1", "podgroups", groups.decode_coscheduling_group),
+    _optional("PodGroup", "scheduling.volcano.sh", "v1beta1", "podgroups", groups.decode_volcano_group),
+    _optional("JobSet", "jobset.x-k8s.io", "v1alpha2", "jobsets", groups.decode_job_set),
+    _optional("PyTorchJob", "kubeflow.org", "v1", "pytorchjobs", groups.decode_pytorch_job),
+)
+BOOKING = Kind(
+    "ProvisioningRequest",
+    "autoscaling.x-k8s.io",
+    ("v1", "v1beta1"),
+    "provisioningrequests",
+    groups.decode_provisioning_request,
+    optional=True,
+)
+
+# In the order in which it is most useful to hear that one is missing.
+KINDS = (
+    *(MACHINE_SET, MACHINE, GPU_POOL, POD, NODE, MACHINE_AUTOSCALER, STATE),
+    *(NAMESPACE, DAEMON_SET, POD_TEMPLATE, BUDGET, VOLUME_CLAIM, VOLUME, STORAGE_CLASS),
+    *(DEVICE_CLASS, RESOURCE_SLICE, RESOURCE_CLAIM, CLAIM_TEMPLATE),
+    *(CLUSTER_POLICY, OPERATOR_CONFIG, KUBELET_CONFIG, *GANGS, BOOKING),
+)
+
+# Written, and never part of a snapshot.
+EVENT = Kind("Event", "", _V1, "events")
+LEASE = Kind("Lease", "coordination.k8s.io", _V1, "leases", namespace=HOME)
+
+
+def kind_of(api_version: str, kind: str, name: str = "") -> Kind | None:
+    """The kind of an object from a file, or None for one that no plan depends on."""
+    if (api_version, kind) == ("v1", "ConfigMap"):
+        return STATE if name == state.STATE_NAME else OPERATOR_CONFIG
+    return next(
+        (each for each in KINDS if each.name == kind and api_version in map(each.api_version, each.versions)), None
+    )

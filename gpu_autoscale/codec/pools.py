@@ -1,0 +1,191 @@
+"""GPUPools. A spec that cannot be used makes its pool invalid, and leaves the other pools alone."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any
+from zoneinfo import ZoneInfo
+
+import msgspec
+
+from gpu_autoscale.codec.meta import (
+    Json,
+    LabelSelector,
+    ObjectMeta,
+    Quantities,
+    Wire,
+    amounts_of,
+    decoder,
+    selector_of,
+)
+from gpu_autoscale.model.base import EMPTY, Frozen, FrozenMap
+from gpu_autoscale.model.devices import Device
+from gpu_autoscale.model.errors import UserError
+from gpu_autoscale.model.pools import Mode, Pool, Window
+from gpu_autoscale.model.quantities import parse_duration, parse_quantity
+from gpu_autoscale.model.shapes import ShapeOverride
+
+API_VERSION = "gpu-autoscale.io/v1alpha1"
+DAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
+
+_Count = Annotated[int, msgspec.Meta(ge=0, le=100_000)]
+_Price = Annotated[float, msgspec.Meta(ge=0)]
+_TIME_OF_DAY = re.compile(r"([01]?[0-9]|2[0-3]):[0-5][0-9]|24:00")
+
+
+class PoolRecord(Frozen, frozen=True):
+    """A pool, and its status as stored."""
+
+    pool: Pool
+    status: Mapping[str, Any] = EMPTY
+
+
+class _Devices(Wire):
+    driver: str
+    count: Annotated[int, msgspec.Meta(ge=1, le=1024)] = 1
+    attributes: dict[str, str | int | bool] = {}
+    capacity: Quantities = {}
+
+
+class _Node(Wire):
+    allocatable: Quantities = {}
+    labels: dict[str, str] = {}
+    gpus: _Count | None = None
+    devices: list[_Devices] = []
+
+
+class _WakeFor(Wire):
+    namespaces: list[str] = []
+    pod_selector: LabelSelector | None = None
+
+
+class _Window(Wire):
+    start: str
+    end: str
+    min_nodes: _Count
+    days: list[str] = []
+    time_zone: str = "UTC"
+
+
+class _Spec(Wire):
+    machine_sets: Annotated[list[str], msgspec.Meta(min_length=1)]
+    max_nodes: _Count
+    min_nodes: _Count = 0
+    idle_timeout: str = "10m"
+    ready_timeout: str | None = None
+    mode: Mode | None = None
+    paused: bool = False
+    replicas_exempt: bool = False
+    steer: bool = True
+    spare_gpus: _Count = msgspec.field(default=0, name="spareGPUs")
+    node: _Node | None = None
+    wake_for: _WakeFor | None = None
+    hourly_price: _Price | None = None
+    hourly_prices: dict[str, _Price] = {}
+    schedule: list[_Window] = []
+
+
+class _GpuPool(Wire):
+    metadata: ObjectMeta
+    spec: dict[str, Any] = {}
+    status: dict[str, Any] = {}
+
+
+_gpu_pool, _spec = decoder(_GpuPool), decoder(_Spec)
+
+
+def decode_pool(raw: Json) -> Pool:
+    return decode_pool_record(raw).pool
+
+
+def decode_pool_record(raw: Json) -> PoolRecord:
+    wire = _gpu_pool(raw)
+    try:
+        pool = _pool(wire.metadata.name, _spec(msgspec.json.encode(wire.spec)))
+    except (msgspec.ValidationError, UserError) as error:
+        # It keeps its claim on its MachineSets, so that no other pool takes them over.
+        named = wire.spec.get("machineSets")
+        claimed = tuple(dict.fromkeys(map(str, named))) if isinstance(named, list) else ()
+        why = str(error).replace("`$", "`spec").rstrip(".")
+        pool = Pool(name=wire.metadata.name, machine_sets=claimed, max_nodes=0, invalid=why)
+    identified = msgspec.structs.replace(pool, uid=wire.metadata.uid, generation=wire.metadata.generation)
+    return PoolRecord(identified, wire.status)
+
+
+def _pool(name: str, spec: _Spec) -> Pool:
+    if spec.min_nodes > spec.max_nodes:
+        raise UserError(f"minNodes, {spec.min_nodes}, is above maxNodes, {spec.max_nodes}.")
+    ready_timeout = None if spec.ready_timeout is None else _duration("readyTimeout", spec.ready_timeout)
+    if ready_timeout == 0:
+        raise UserError("readyTimeout is zero, so every machine would be given up at once.")
+    wake_for = spec.wake_for or _WakeFor()
+    return Pool(
+        name=name,
+        machine_sets=tuple(dict.fromkeys(spec.machine_sets)),
+        max_nodes=spec.max_nodes,
+        min_nodes=spec.min_nodes,
+        idle_timeout=_duration("idleTimeout", spec.idle_timeout),
+        ready_timeout=ready_timeout,
+        mode=spec.mode,
+        paused=spec.paused,
+        replicas_exempt=spec.replicas_exempt,
+        node=_override(spec.node or _Node()),
+        namespaces=tuple(wake_for.namespaces),
+        pod_selector=selector_of(wake_for.pod_selector) or (),
+        steer=spec.steer,
+        hourly_price=spec.hourly_price,
+        hourly_prices=FrozenMap(spec.hourly_prices),
+        schedule=tuple(_window(window, spec.max_nodes) for window in spec.schedule),
+        spare_gpus=spec.spare_gpus,
+    )
+
+
+def _duration(field: str, text: str) -> float:
+    try:
+        return parse_duration(text)
+    except UserError as error:
+        raise UserError(f"{field}: {error.cause}", error.cure) from None
+
+
+def _override(node: _Node) -> ShapeOverride:
+    allocatable = amounts_of(node.allocatable)
+    capacities = (parse_quantity(text) for group in node.devices for text in group.capacity.values())
+    if min(allocatable.values(), default=0) < 0 or min(capacities, default=0) < 0:
+        raise UserError("spec.node has a negative amount.")
+    kinds = [group for group in node.devices for _ in range(group.count)]
+    devices = tuple(
+        Device(
+            driver=group.driver,
+            name=f"declared-{index}",
+            attributes=FrozenMap(group.attributes),
+            capacity=FrozenMap({name: str(text) for name, text in group.capacity.items()}),
+        )
+        for index, group in enumerate(kinds)
+    )
+    return ShapeOverride(allocatable=allocatable, labels=FrozenMap(node.labels), gpus=node.gpus, devices=devices)
+
+
+def _window(wire: _Window, max_nodes: int) -> Window:
+    try:
+        ZoneInfo(wire.time_zone)
+    except (KeyError, ValueError, OSError):
+        raise UserError(f"{wire.time_zone[:64]!r} is not a time zone.", "Name one like Europe/Berlin.") from None
+    if unknown := [day for day in wire.days if day not in DAYS]:
+        raise UserError(f"{unknown[0][:40]!r} is not a day.", f"Use {', '.join(DAYS)}.")
+    if wire.min_nodes > max_nodes:
+        raise UserError(f"A schedule's minNodes, {wire.min_nodes}, is above maxNodes, {max_nodes}.")
+    if wire.start == "24:00":
+        raise UserError("A schedule cannot start at 24:00.", "Start it at 00:00 on the next day.")
+    return Window(
+        days=tuple(sorted({DAYS.index(day) for day in wire.days or DAYS})),
+        start=_minutes(wire.start),
+        end=_minutes(wire.end),
+        time_zone=wire.time_zone,
+        min_nodes=wire.min_nodes,
+    )
+
+
+def _minutes(text: str) -> int:
+    if not _TIME_OF_DAY.fullmatch(text):
+        raise UserError(f"{text[:40]!r} is not a time of day.", 'Write it like "08:00".')
+    hours, minutes = map(int, text.split(":"))
+    return hours % 24 * 60 + minutes

@@ -1,0 +1,110 @@
+"""From objects to a Snapshot, the same way for watches, lists and files."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import msgspec
+
+from gpu_autoscale.codec import kinds
+from gpu_autoscale.codec.devices import assemble_devices
+from gpu_autoscale.codec.gpu_stack import assemble_gpu_stack, policy_in_force
+from gpu_autoscale.codec.kinds import Kind
+from gpu_autoscale.codec.machines import with_autoscalers
+from gpu_autoscale.codec.meta import Json
+from gpu_autoscale.codec.state import State
+from gpu_autoscale.codec.status import restore_memory
+from gpu_autoscale.codec.storage import assemble_storage
+from gpu_autoscale.model.memory import Memory
+from gpu_autoscale.model.pools import Policy
+from gpu_autoscale.model.snapshot import Snapshot, Unreadable
+
+Decoded = Mapping[Kind, Iterable[Any]]  # what `decode_object` gave; a kind that is left out has no objects
+
+
+def decode_snapshot(objects: Mapping[Kind, Iterable[Json]]) -> Snapshot:
+    """What the leader would plan on: its settings and memory come from the state ConfigMap and pool status."""
+    decoded = {kind: [decode_object(kind, raw) for raw in items] for kind, items in objects.items()}
+    return assemble(decoded, _state(decoded).policy, stored_memory(decoded))
+
+
+def decode_object(kind: Kind, raw: Json) -> Any:
+    """The model's object, or an Unreadable."""
+    try:
+        return kind.decode(raw)
+    except Exception as error:  # whatever one object holds, it must not stop the others from being seen
+        return _unreadable(kind, raw, error)
+
+
+def assemble(decoded: Decoded, policy: Policy, memory: Memory) -> Snapshot:
+    unreadable: list[Unreadable] = []
+
+    def of(kind: Kind) -> list[Any]:
+        readable: list[Any] = []
+        for each in decoded.get(kind, ()):
+            (unreadable if type(each) is Unreadable else readable).append(each)
+        return readable
+
+    pools = sorted((record.pool for record in of(kinds.GPU_POOL)), key=lambda pool: pool.name)
+    drivers = {device.driver for pool in pools for device in pool.node.devices}
+    dra = (of(kinds.RESOURCE_SLICE), of(kinds.DEVICE_CLASS), of(kinds.RESOURCE_CLAIM), of(kinds.CLAIM_TEMPLATE))
+    return Snapshot(
+        pools=pools,
+        machine_sets=with_autoscalers(of(kinds.MACHINE_SET), of(kinds.MACHINE_AUTOSCALER)),
+        machines=of(kinds.MACHINE),
+        nodes=of(kinds.NODE),
+        pods=of(kinds.POD),
+        daemon_sets=tuple(of(kinds.DAEMON_SET)),
+        namespaces={namespace.name: namespace.labels for namespace in of(kinds.NAMESPACE)},
+        budgets=of(kinds.BUDGET),
+        gpu_stack=assemble_gpu_stack(of(kinds.CLUSTER_POLICY), of(kinds.OPERATOR_CONFIG), of(kinds.KUBELET_CONFIG)),
+        storage=assemble_storage(of(kinds.VOLUME_CLAIM), of(kinds.VOLUME), of(kinds.STORAGE_CLASS)),
+        devices=assemble_devices(*dra, declared_drivers=drivers),
+        gangs=[gang for kind in kinds.GANGS for gang in of(kind)],
+        bookings=of(kinds.BOOKING),
+        pod_templates=of(kinds.POD_TEMPLATE),
+        unreadable=unreadable,
+        policy=policy,
+        memory=memory,
+    )
+
+
+def stored_memory(decoded: Decoded) -> Memory:
+    return restore_memory(_readable(decoded.get(kinds.GPU_POOL, ())), _state(decoded).spend)
+
+
+def operator_namespace(cluster_policies: Iterable[Any]) -> str | None:
+    """Where the GPU Operator's ConfigMaps are. With no ClusterPolicy there are none, and no right to look."""
+    return policy_in_force(_readable(cluster_policies)).namespace or None
+
+
+def _readable(objects: Iterable[Any]) -> list[Any]:
+    return [each for each in objects if not isinstance(each, Unreadable)]
+
+
+def _state(decoded: Decoded) -> State:
+    return next(iter(_readable(decoded.get(kinds.STATE, ()))), State())
+
+
+def _unreadable(kind: Kind, raw: Json, error: Exception) -> Unreadable:
+    try:
+        tree = msgspec.json.decode(raw)
+    except (ValueError, RecursionError):
+        tree = None
+    name = _text(tree, "metadata", "name")
+    if not kind.namespace and (namespace := _text(tree, "metadata", "namespace")):
+        name = f"{namespace}/{name}"
+    if kind is kinds.MACHINE:
+        label = _text(tree, "metadata", "labels", "machine.openshift.io/cluster-api-machineset")
+        parent = _text(tree, "metadata", "ownerReferences", 0, "name") or label
+    else:
+        parent = _text(tree, "spec", "nodeName")
+    return Unreadable(kind=kind.name, name=name, parent=parent, error=str(error)[:300])
+
+
+def _text(tree: Any, *path: str | int) -> str:
+    try:
+        for step in path:
+            tree = tree[step]
+    except (LookupError, TypeError):
+        return ""
+    return tree if isinstance(tree, str) else ""

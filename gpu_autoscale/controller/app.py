@@ -1,0 +1,127 @@
+"""Puts the scaler together, starts its threads, and stops them in order."""
+
+import gc
+import signal
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from importlib.metadata import version
+
+import structlog
+
+from gpu_autoscale.cluster.api import Api
+from gpu_autoscale.cluster.clock import Clock, uptime
+from gpu_autoscale.cluster.lease import Election, Lease
+from gpu_autoscale.cluster.permissions import require_rights
+from gpu_autoscale.cluster.view import View
+from gpu_autoscale.cluster.writer import Writer
+from gpu_autoscale.codec import kinds
+from gpu_autoscale.controller.loop import Loop
+from gpu_autoscale.controller.metrics import Metrics
+from gpu_autoscale.controller.narrator import Narrator
+from gpu_autoscale.controller.outbox import Outbox
+from gpu_autoscale.controller.publisher import Publisher
+from gpu_autoscale.controller.reporter import Reporter
+from gpu_autoscale.controller.server import Server
+from gpu_autoscale.controller.settings import Settings
+from gpu_autoscale.controller.steps import Applier
+from gpu_autoscale.controller.trigger import Trigger
+
+STUCK = 300  # seconds without a turn of the loop, after which the kubelet should restart us
+FLUSH = 2.0
+
+log = structlog.get_logger()
+
+
+class App:
+    def __init__(self, api: Api, settings: Settings) -> None:
+        self.stopping = threading.Event()
+        self._api, self._settings, self._dry_run = api, settings, settings.dry_run
+        # Not the context's namespace: a run from a laptop must compete for the same Lease as the one in the cluster.
+        self._home = home = settings.namespace or (api.namespace if api.credentials.in_pod else kinds.HOME)
+        self._clock, self._trigger = Clock(), Trigger()
+        self._view = view = View(api, home, self._trigger.on_change, self.stopping)
+        scalers = Lease(api, home, kinds.SCALER_LEASE)
+        lease, senior = (Lease(api, home, kinds.ADVISOR_LEASE), scalers) if settings.dry_run else (scalers, None)
+        self._election = election = Election(lease, lambda: self._trigger.wake_in(0), senior)
+        self._metrics = Metrics(self._clock.now, lambda: election.leading, lambda: view.fresh, settings.dry_run)
+        api.on_error = self._metrics.api_failed
+        self._outboxes = status, events = Outbox("status", gap=0), Outbox("an Event", gap=0.02)
+        publisher = Publisher(api, view.stores, status, home, settings.dry_run)
+        reporter = Reporter(Narrator(api, events, settings.dry_run), publisher, self._metrics)
+        writer = Writer(api, view.stores)
+        applier = Applier(writer, self._trigger.wake_in)
+        self._loop = Loop(settings, self._clock, view, election, self._trigger, writer, applier, reporter)
+        self._threads: list[threading.Thread] = []
+        self._started = False
+
+    def run(self) -> None:
+        """Returns once `stopping` is set. Raises UserError where it cannot start."""
+        probes = {"/healthz": self._unhealthy, "/readyz": self._unready}
+        with Server(self._settings.listen, probes, self._metrics.registry) as server:
+            _start("server", partial(server.serve_forever, poll_interval=60))
+            try:
+                self._prepare()
+                if not self.stopping.is_set():
+                    self._serve()
+            finally:
+                self.stopping.set()
+
+    def _prepare(self) -> None:
+        self._view.start()
+        self._view.wait_until_filled()
+        if self.stopping.is_set():
+            return
+        require_rights(self._api, self._home, self._dry_run)
+        self._clock.set(self._api.server_time())
+        gc.freeze()  # the stores hold no cycles, and walking them would pause every plan
+
+    def _serve(self) -> None:
+        log.info(
+            "started",
+            version=version("gpu-autoscale"),
+            cluster=self._api.server,
+            namespace=self._home,
+            dryRun=self._dry_run,
+        )
+        resigning = threading.Event()
+        election = _start("election", partial(self._election.run, resigning))
+        senders = [_start(outbox.name, outbox.run) for outbox in self._outboxes]
+        self._threads, self._started = [election, *senders], True
+        try:
+            self._loop.run(self.stopping)
+        finally:
+            for outbox in self._outboxes:
+                outbox.close()
+            for sender in senders:
+                sender.join(FLUSH)
+            resigning.set()
+            election.join()
+            self._election.resign()
+            log.info("stopped")
+
+    def _unhealthy(self) -> str:
+        """An outage of the API server is not ill health: a restart would only lose the caches."""
+        if not self._started or self.stopping.is_set():
+            return ""
+        if dead := [thread.name for thread in self._threads if not thread.is_alive()]:
+            return f"A thread has died: {dead[0]}."
+        return "The loop is stuck." if uptime() - self._loop.alive_at > STUCK else ""
+
+    def _unready(self) -> str:
+        return self._view.trouble() or ("" if self._started else "Starting.")
+
+
+def _start(name: str, work: Callable[[], None]) -> threading.Thread:
+    thread = threading.Thread(target=work, name=name, daemon=True)
+    thread.start()
+    return thread
+
+
+def run_until_signalled(app: App) -> None:
+    # The main thread only waits, so a handler can never interrupt a holder of the locks that it needs.
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: app.stopping.set())
+    with ThreadPoolExecutor(1, "loop") as worker:
+        worker.submit(app.run).result()

@@ -1,0 +1,55 @@
+"""Everything that tells of a plan: logs, Events, status and metrics."""
+
+from dataclasses import dataclass
+
+import structlog
+
+from gpu_autoscale.cluster.clock import uptime
+from gpu_autoscale.controller.metrics import Metrics
+from gpu_autoscale.controller.narrator import Narrator
+from gpu_autoscale.controller.permit import Permit
+from gpu_autoscale.controller.publisher import Publisher
+from gpu_autoscale.model.actions import WriteMachineSet
+from gpu_autoscale.model.plan import Plan, Step
+from gpu_autoscale.model.snapshot import Snapshot
+
+BRIEF = 2.0  # a view that is stale for less, as after a 410, is not worth a line
+
+log = structlog.get_logger()
+
+
+@dataclass
+class Reporter:
+    narrator: Narrator
+    publisher: Publisher
+    metrics: Metrics
+    _stale_since: float | None = None
+    _said_stale: bool = False
+
+    def new_term(self) -> None:
+        self.narrator.forget()
+        self.publisher.forget()
+
+    def done(self, step: Step, plan: Plan, now: float, permit: Permit) -> None:
+        self.narrator.done(step, now, permit.may_publish)
+        written = {(each.name, each.replicas) for each in step.actions if isinstance(each, WriteMachineSet)}
+        for resize in plan.resizes:
+            if (resize.machine_set, resize.after) in written:
+                self.metrics.decided(resize)
+                self.publisher.decided(resize, now)
+
+    def planned(self, snapshot: Snapshot, plan: Plan, now: float, permit: Permit) -> None:
+        self.publisher.publish(snapshot, plan, now, permit.may_publish)
+        self.narrator.planned(snapshot, plan, now, permit.may_publish)
+        self.metrics.planned(snapshot, plan)
+
+    def view_is(self, trouble: str) -> None:
+        if not trouble:
+            if self._said_stale:
+                log.info("the view is up to date again")
+            self._stale_since, self._said_stale = None, False
+        elif self._stale_since is None:
+            self._stale_since = uptime()
+        elif not self._said_stale and uptime() - self._stale_since > BRIEF:
+            log.warning("nothing is done while the view is stale", why=trouble)
+            self._said_stale = True

@@ -1,0 +1,327 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: gpupools.gpu-autoscale.io
+spec:
+  group: gpu-autoscale.io
+  scope: Cluster
+  names:
+    kind: GPUPool
+    listKind: GPUPoolList
+    plural: gpupools
+    singular: gpupool
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - {name: Mode, type: string, jsonPath: .status.mode}
+        - {name: Min, type: integer, jsonPath: .spec.minNodes}
+        - {name: Max, type: integer, jsonPath: .spec.maxNodes}
+        - {name: Nodes, type: integer, jsonPath: .status.nodes}
+        - {name: Usable, type: integer, jsonPath: .status.usable}
+        - {name: GPUs, type: integer, jsonPath: .status.gpus}
+        - {name: In use, type: integer, jsonPath: .status.gpusInUse}
+        - {name: Pending, type: integer, jsonPath: .status.pendingPods}
+        - {name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status'}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+        - {name: Paused, type: boolean, priority: 1, jsonPath: .spec.paused}
+        - {name: Last decision, type: string, priority: 1, jsonPath: .status.lastDecision.message}
+        - {name: Advice, type: string, priority: 1, jsonPath: '.status.advice[0].message'}
+      schema:
+        openAPIV3Schema:
+          description: >-
+            A GPUPool names the MachineSets that gpu-autoscale may grow for Pending GPU pods and shrink when their
+            nodes are idle.
+          type: object
+          required: [spec]
+          properties:
+            apiVersion: {type: string}
+            kind: {type: string}
+            metadata: {type: object}
+            spec:
+              description: The pool's MachineSets, limits and timeouts. Only machineSets and maxNodes are required.
+              type: object
+              required: [machineSets, maxNodes]
+              x-kubernetes-validations:
+                - rule: '!has(self.minNodes) || self.minNodes <= self.maxNodes'
+                  message: minNodes must not be above maxNodes
+                  fieldPath: .minNodes
+                - rule: '!has(self.schedule) || self.schedule.all(window, window.minNodes <= self.maxNodes)'
+                  message: a window's minNodes must not be above maxNodes
+                  fieldPath: .schedule
+                - rule: '!has(self.hourlyPrices) || self.hourlyPrices.all(name, name in self.machineSets)'
+                  message: every key must be one of machineSets
+                  fieldPath: .hourlyPrices
+              properties:
+                machineSets:
+                  description: >-
+                    Names of MachineSets in openshift-machine-api. Their order breaks ties. A MachineSet belongs to
+                    one pool.
+                  type: array
+                  minItems: 1
+                  maxItems: 100
+                  x-kubernetes-list-type: atomic
+                  x-kubernetes-validations:
+                    - rule: self.all(name, self.exists_one(other, other == name))
+                      message: a MachineSet is named twice
+                  items: {type: string, minLength: 1, maxLength: 253}
+                minNodes:
+                  description: The fewest nodes to keep, over all of the pool's MachineSets.
+                  type: integer
+                  minimum: 0
+                  maximum: 100000
+                  default: 0
+                maxNodes:
+                  description: >-
+                    The most nodes to have, over all of the pool's MachineSets, those on their way included. Lowering
+                    it never removes a node that runs GPU work.
+                  type: integer
+                  minimum: 0
+                  maximum: 100000
+                idleTimeout:
+                  description: How long a node may run no GPU pod before it is removed, such as 90s, 10m or 1h30m.
+                  type: string
+                  maxLength: 32
+                  default: 10m
+                  x-kubernetes-validations:
+                    - &duration
+                      rule: self.matches('^(0|([0-9]{1,9}([.][0-9]{1,9})?(ms|[wdhms])){1,6})$')
+                      message: must be a duration such as 90s, 10m or 1h30m
+                readyTimeout:
+                  description: >-
+                    How long a new machine may take to offer its GPUs before it is given up, and how long a node may
+                    be without them. When unset it follows the platform, and is longer on bare metal.
+                  type: string
+                  maxLength: 32
+                  x-kubernetes-validations:
+                    - *duration
+                    - rule: self.matches('[1-9]')
+                      message: must be longer than zero
+                mode:
+                  description: >-
+                    Advise only says what it would do. GrowOnly buys nodes and gives none back. Scale does both. When
+                    unset it is Scale, but GrowOnly for bare metal and prepaid capacity.
+                  type: string
+                  enum: [Advise, GrowOnly, Scale]
+                paused:
+                  description: While true, the pool neither grows nor shrinks.
+                  type: boolean
+                replicasExempt:
+                  description: >-
+                    Declares that Argo CD, Flux or Hive has been told to leave spec.replicas of these MachineSets
+                    alone. Until then, a MachineSet that one of them manages is only advised on.
+                  type: boolean
+                steer:
+                  description: >-
+                    Whether to put a PreferNoSchedule taint on the nodes that should drain, so that new pods go to
+                    fuller ones. It outweighs soft spreading of replicas, so serving pools may want it off. True when
+                    unset.
+                  type: boolean
+                spareGPUs:
+                  description: GPUs, or slices in a MIG pool, to keep free so that the next pod starts at once.
+                  type: integer
+                  minimum: 0
+                  maximum: 100000
+                hourlyPrice:
+                  description: >-
+                    What one node costs for an hour, in the currency of the cost caps. With prices, the cheapest nodes
+                    are bought and the dearest removed first.
+                  type: number
+                  minimum: 0
+                hourlyPrices:
+                  description: Prices by MachineSet name, in place of hourlyPrice.
+                  type: object
+                  maxProperties: 100
+                  additionalProperties: {type: number, minimum: 0}
+                wakeFor:
+                  description: >-
+                    Limits the pods that nodes are bought for. It does not stop other pods from using nodes that
+                    exist; taints do that.
+                  type: object
+                  properties:
+                    namespaces:
+                      description: Only pods in these namespaces. All of them when empty.
+                      type: array
+                      maxItems: 1000
+                      items: {type: string, minLength: 1, maxLength: 63}
+                    podSelector:
+                      description: Only pods with these labels.
+                      type: object
+                      x-kubernetes-map-type: atomic
+                      properties:
+                        matchLabels:
+                          description: Labels that a pod must have.
+                          type: object
+                          additionalProperties: {type: string}
+                        matchExpressions:
+                          description: Requirements that a pod's labels must all meet.
+                          type: array
+                          maxItems: 100
+                          items:
+                            type: object
+                            required: [key, operator]
+                            x-kubernetes-validations:
+                              - rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                                message: In and NotIn need values, and Exists and DoesNotExist take none
+                            properties:
+                              key: {description: The label., type: string}
+                              operator:
+                                description: How the label relates to the values.
+                                type: string
+                                enum: [In, NotIn, Exists, DoesNotExist]
+                              values:
+                                description: The values, for In and NotIn.
+                                type: array
+                                items: {type: string}
+                schedule:
+                  description: >-
+                    Weekly windows with a higher minNodes. Their nodes are bought early enough to be usable when the
+                    window opens.
+                  type: array
+                  maxItems: 100
+                  items:
+                    type: object
+                    required: [start, end, minNodes]
+                    properties:
+                      days:
+                        description: The days on which the window opens. Every day when empty.
+                        type: array
+                        maxItems: 7
+                        items: {type: string, enum: [Mon, Tue, Wed, Thu, Fri, Sat, Sun]}
+                      start:
+                        description: Local time at which it opens, such as "08:00".
+                        type: string
+                        pattern: ^([01]?[0-9]|2[0-3]):[0-5][0-9]$
+                      end:
+                        description: Local time at which it closes. A time at or before start is on the next day.
+                        type: string
+                        pattern: ^(([01]?[0-9]|2[0-3]):[0-5][0-9]|24:00)$
+                      timeZone:
+                        description: A zone from the tz database, such as Europe/Berlin.
+                        type: string
+                        minLength: 1
+                        maxLength: 64
+                        default: UTC
+                      minNodes:
+                        description: The fewest nodes to have while the window is open.
+                        type: integer
+                        minimum: 0
+                        maximum: 100000
+                node:
+                  description: >-
+                    What a usable node offers. It is worked out from the MachineSet and learned from real nodes; what
+                    is set here outranks both.
+                  type: object
+                  properties:
+                    allocatable:
+                      description: 'Allocatable amounts, such as {cpu: 47500m, memory: 180Gi, nvidia.com/gpu: 4}.'
+                      type: object
+                      maxProperties: 100
+                      additionalProperties: &quantity
+                        x-kubernetes-int-or-string: true
+                        anyOf: [{type: integer}, {type: string}]
+                        minimum: 0
+                        pattern: ^([0-9]+([.][0-9]*)?|[.][0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                    labels:
+                      description: Labels that the node will have, such as nvidia.com/gpu.product.
+                      type: object
+                      additionalProperties: {type: string}
+                    gpus:
+                      description: Physical GPUs in one node, as counted by the GPU cap.
+                      type: integer
+                      minimum: 1
+                      maximum: 1024
+                    devices:
+                      description: Devices that the node will publish in ResourceSlices.
+                      type: array
+                      maxItems: 64
+                      items:
+                        type: object
+                        required: [driver]
+                        properties:
+                          driver: {description: 'The DRA driver, such as gpu.nvidia.com.', type: string, minLength: 1}
+                          count:
+                            description: How many such devices one node has.
+                            type: integer
+                            minimum: 1
+                            maximum: 1024
+                            default: 1
+                          attributes:
+                            description: Attributes that selectors may test, as strings, integers or booleans.
+                            type: object
+                            additionalProperties: {x-kubernetes-preserve-unknown-fields: true}
+                          capacity:
+                            description: 'Capacities that selectors may test, such as {memory: 80Gi}.'
+                            type: object
+                            additionalProperties: *quantity
+            status:
+              description: What the scaler last saw and decided.
+              type: object
+              properties:
+                observedGeneration: {description: The generation of the spec that this status is for., type: integer}
+                mode: {description: The mode in force., type: string}
+                dryRun: {description: Whether a dry run wrote this status., type: boolean}
+                minNodes: {description: 'The floor in force, schedule included.', type: integer}
+                nodes: {description: Machines in every stage., type: integer}
+                usable: {description: Nodes that offer their GPUs., type: integer}
+                onTheirWay: {description: Machines that are bought and not yet usable., type: integer}
+                gpus: {description: 'GPUs, or slices, on usable nodes.', type: integer}
+                gpusInUse: {description: 'GPUs, or slices, that pods hold.', type: integer}
+                pendingPods: {description: Pods that wait for this pool., type: integer}
+                stages:
+                  description: Machines by stage.
+                  type: object
+                  additionalProperties: {type: integer}
+                conditions:
+                  description: >-
+                    Ready is False when something needs mending, such as a missing MachineSet. AdviceOnly, BackingOff
+                    and Limited say why the pool may not grow. A message is worded as of its lastTransitionTime.
+                  type: array
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys: [type]
+                  items:
+                    type: object
+                    required: [type, status]
+                    properties:
+                      type: {description: 'Ready, AdviceOnly, BackingOff or Limited.', type: string}
+                      status: {description: Whether it holds., type: string, enum: ['True', 'False', Unknown]}
+                      reason: &reason {description: A code for programs., type: string}
+                      message: &message {description: The same in words., type: string}
+                      lastTransitionTime: {description: When it last changed., type: string, format: date-time}
+                lastDecision:
+                  description: The last change of replicas that was made.
+                  type: object
+                  properties:
+                    time: {description: When., type: string, format: date-time}
+                    reason: *reason
+                    message: *message
+                advice:
+                  description: Changes of replicas that would be made if the pool were allowed to.
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      machineSet: {description: The MachineSet., type: string}
+                      replicas: {description: The replicas that it should have., type: integer}
+                      message: {description: Why., type: string}
+                      since: {description: When this was first advised., type: string, format: date-time}
+                heldNodes:
+                  description: Nodes that run no GPU work, and what keeps each.
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      node: {description: The node., type: string}
+                      reason: *reason
+                      message: *message
+                      since: {description: Since when this has held it., type: string, format: date-time}
+                      idleSince: {description: Since when it has run no GPU work., type: string, format: date-time}
+                memory:
+                  description: >-
+                    What must outlive the process. By MachineSet, the learned node shape, backoff, and each machine's
+                    stage and clocks; and the workloads that the scheduler refused.
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
