@@ -32,6 +32,7 @@ class Seat:
     demand: Demand
     barred: frozenset[str] = frozenset()  # MachineSets on which the scheduler refused it
     slot: Slot | None = None
+    let_down: bool = False  # its slot should have had room for it, and has none
 
 
 @dataclass(slots=True, eq=False, repr=False)

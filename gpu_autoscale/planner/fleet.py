@@ -18,6 +18,7 @@ from gpu_autoscale.planner.fit import Fitter
 
 # Values of `bought_for`. LOST is also the `failure` of a machine whose node vanished.
 FOR_POD, FOR_GANG, LOST = "Pod", "Gang", "Lost"
+LONGEST_GRACE = 60
 
 
 @dataclass(slots=True)
@@ -74,6 +75,11 @@ class Member:
     def fenced(self) -> bool:
         return self.node is not None and any(taint.key == FENCE.key for taint in self.node.taints)
 
+    def is_new(self, clock: Clock) -> bool:
+        """It has only just become usable, and was made from today's template."""
+        current = self.machine is not None and self.machine.template == self.group.machine_set.template.fingerprint
+        return current and not clock.passed(self.usable_at + 2 * self.group.grace)
+
     def since(self, now: float) -> float:
         """When it entered its stage."""
         if self.before is None:
@@ -114,6 +120,11 @@ class Group:
     @property
     def revision(self) -> str:
         return f"{self.pool.generation if self.pool else 0}/{self.machine_set.template.fingerprint}"
+
+    @property
+    def grace(self) -> float:
+        """How long the scheduler has to bind a pod to a node with room."""
+        return min(LONGEST_GRACE, self.ready_timeout / 2)
 
     @property
     def shrinking(self) -> bool:

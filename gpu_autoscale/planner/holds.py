@@ -1,6 +1,8 @@
 """What keeps a node that runs no GPU work, and which of its pods may be moved."""
 
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Sequence
+from functools import cached_property
 
 from gpu_autoscale.model.nodes import Node
 from gpu_autoscale.model.pods import Pod
@@ -19,15 +21,51 @@ def squatters(member: Member) -> list[Pod]:
     return [pod for pod in member.pods if not pod.part_of_node and not pod.deleting]
 
 
-def hold_on(member: Member, fleet: Fleet) -> Reason | None:
-    if member.work:
-        return machines.RunsGpuWork(member.work[0].key)
-    if member.node is None:
+class Holds:
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+
+    def on(self, member: Member) -> Reason | None:
+        if member.work:
+            return machines.RunsGpuWork(member.work[0].key)
+        if member.node is None:
+            return None
+        pods = squatters(member)
+        return (
+            _hold_on_node(member.node, self._fleet)
+            or next(filter(None, (_hold_by_pod(pod, pods, self._fleet) for pod in pods)), None)
+            or self._with_no_room(pods)
+        )
+
+    def _with_no_room(self, pods: Sequence[Pod]) -> HeldByPod | None:
+        """Room that is found stays taken, so that two idle nodes never count on the same."""
+        fitter, clock, moves = self._fleet.fitter, self._fleet.clock, list[tuple[Ask, Host]]()
+        for pod in pods:
+            ask = fitter.ask(pod)
+            if isinstance(ask, Ask) and (host := self._room_for(ask)):
+                fitter.place(ask, host)
+                moves.append((ask, host))
+                continue
+            for move in moves:
+                fitter.unplace(*move)
+            clock.wake(clock.now + LOOK_FOR_ROOM_EVERY)
+            return HeldByPod(pod.key, "NowhereElse")
         return None
-    if hold := _hold_on_node(member.node, fleet):
-        return hold
-    pods = squatters(member)
-    return next(filter(None, (_hold_by_pod(pod, pods, fleet) for pod in pods)), None) or _with_no_room(pods, fleet)
+
+    def _room_for(self, ask: Ask) -> Host | None:
+        """Each search starts where the last one ended, past the nodes that are already full."""
+        for _ in range(len(self._staying)):
+            host = self._fleet.fitter.node_host(self._staying[0])
+            if not self._fleet.fitter.check(ask, host):
+                return host
+            self._staying.rotate(-1)
+        return None
+
+    @cached_property
+    def _staying(self) -> deque[Node]:
+        members = self._fleet.members_by_node
+        others = deque(node for name, node in self._fleet.nodes.items() if name not in members)
+        return others + deque(member.node for member in members.values() if member.node and member.work)
 
 
 def _hold_on_node(node: Node, fleet: Fleet) -> Reason | None:
@@ -65,26 +103,3 @@ def _hold_by_pod(pod: Pod, neighbours: Sequence[Pod], fleet: Fleet) -> HeldByPod
         if pod in covered and len(covered) > budget.disruptions_allowed:
             return HeldByPod(pod.key, "DisruptionBudget", budget.name)
     return None
-
-
-def _with_no_room(pods: Sequence[Pod], fleet: Fleet) -> HeldByPod | None:
-    """Room that is found stays taken, so that two idle nodes never count on the same."""
-    fitter, moves = fleet.fitter, list[tuple[Ask, Host]]()
-    for pod in pods:
-        ask = fitter.ask(pod)
-        host = next((h for h in _staying(fleet) if not fitter.check(ask, h)), None) if isinstance(ask, Ask) else None
-        if host is None or not isinstance(ask, Ask):
-            for move in moves:
-                fitter.unplace(*move)
-            fleet.clock.wake(fleet.clock.now + LOOK_FOR_ROOM_EVERY)
-            return HeldByPod(pod.key, "NowhereElse")
-        fitter.place(ask, host)
-        moves.append((ask, host))
-    return None
-
-
-def _staying(fleet: Fleet) -> Iterator[Host]:
-    for node in fleet.nodes.values():
-        member = fleet.members_by_node.get(node.name)
-        if node.ready and (member is None or (member.in_service and member.work)):
-            yield fleet.fitter.node_host(node)

@@ -10,7 +10,7 @@ from gpu_autoscale.planner.fleet import FOR_GANG, Fleet, Group, Member
 from gpu_autoscale.planner.limits import Limits
 from gpu_autoscale.planner.market import Market, standing
 from gpu_autoscale.planner.refusals import Refusals
-from gpu_autoscale.planner.supply import Arrival, Filter, Slot, Supply, is_new
+from gpu_autoscale.planner.supply import Arrival, Filter, Slot, Supply
 from gpu_autoscale.planner.verdicts import obstacle
 
 BATCH = 256  # pods whose nodes are chosen together
@@ -48,9 +48,9 @@ class Packer:
 
         The pod is counted on that node all the same, and so comes to be refused by the scheduler.
         """
-        for slot in self._untouched if seat.demand.real_pods and not seat.demand.atomic else ():
+        for slot in self._untouched if seat.demand.real_pods else ():
             if not slot.seats and slot.group and slot.group.pool and not self.market.misfit(seat, slot.group):
-                seat.slot = slot
+                seat.slot, seat.let_down = slot, True
                 return True
         return False
 
@@ -111,7 +111,7 @@ class Packer:
 
 def _is_untouched(member: Member, fleet: Fleet) -> bool:
     """Bought for pods, just arrived, open, and none of them is on it yet."""
-    return bool(member.bought_for and member.node and not member.node.cordoned) and is_new(member, fleet)
+    return bool(member.bought_for and member.node and not member.node.cordoned) and member.is_new(fleet.clock)
 
 
 def _slots(demand: Demand) -> list[Slot]:

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from gpu_autoscale.model.memory import Refusal
 from gpu_autoscale.model.pods import Pod
 from gpu_autoscale.planner.demand import Demand, Seat
-from gpu_autoscale.planner.fleet import Fleet
-from gpu_autoscale.planner.supply import Arrival, Slot, grace
+from gpu_autoscale.planner.fleet import LONGEST_GRACE, Fleet
+from gpu_autoscale.planner.supply import Arrival, Slot
 
 KEPT_FOR = 3600  # seconds after the workload was last seen waiting
 LONGEST_MESSAGE = 500
@@ -57,7 +57,7 @@ class Refusals:
         work = sorted(each.uid for each in fleet.pods_by_node.get(slot.host.name, ()) if fleet.fitter.gpus_of(each))
         key = " ".join((workload, slot.host.name, *work))
         since = self.unbound_since[key] = fleet.snapshot.memory.scratch.unbound_since.get(key, now)
-        if fleet.clock.passed(since + grace(slot.group)):
+        if fleet.clock.passed(since + (slot.group.grace if slot.group else LONGEST_GRACE)):
             self._by_workload.setdefault(workload, {})[slot.machine_set] = Refusal(
                 workload=workload,
                 machine_set=slot.machine_set,

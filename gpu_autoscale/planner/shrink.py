@@ -7,7 +7,7 @@ from gpu_autoscale.model.pools import Mode
 from gpu_autoscale.model.reasons import Reason, machines
 from gpu_autoscale.planner import removal
 from gpu_autoscale.planner.fleet import FOR_GANG, LOST, Fleet, Member, PoolState, note_on
-from gpu_autoscale.planner.holds import hold_on
+from gpu_autoscale.planner.holds import Holds
 from gpu_autoscale.planner.market import node_costs
 
 # A MachineSet remakes a lost node by itself. The pods that were on it have this long to come back and claim it.
@@ -16,13 +16,14 @@ LOST_NODE_PATIENCE = 60
 
 def shrink(fleet: Fleet) -> None:
     going: dict[Member, Reason] = {}
+    holds = Holds(fleet)
     for state in fleet.pools.values():
-        going |= _written_off(state, fleet) | _idle(state, fleet)
+        going |= _written_off(state, holds, fleet) | _idle(state, holds, fleet)
     for group in fleet.groups:
         removal.advance(group, {member: going[member] for member in group.members if member in going}, fleet)
 
 
-def _written_off(state: PoolState, fleet: Fleet) -> dict[Member, Reason]:
+def _written_off(state: PoolState, holds: Holds, fleet: Fleet) -> dict[Member, Reason]:
     going = {}
     for member in _members(state):
         if member.written_off:
@@ -31,13 +32,13 @@ def _written_off(state: PoolState, fleet: Fleet) -> dict[Member, Reason]:
             if member.stage is not Stage.DELETING:
                 # Even a pool that only grows clears away what never became a node.
                 kept = machines.GrowOnly() if member.node and member.group.mode is Mode.GROW_ONLY else None
-                member.held_by = hold_on(member, fleet) or kept
+                member.held_by = holds.on(member) or kept
                 if not member.held_by:
                     going[member] = member.written_off
     return going
 
 
-def _idle(state: PoolState, fleet: Fleet) -> dict[Member, Reason]:
+def _idle(state: PoolState, holds: Holds, fleet: Fleet) -> dict[Member, Reason]:
     standing = [member for member in _members(state) if member.in_service or member.coming]
     unused = [member for member in standing if _start_idle_clock(member, fleet.clock.now)]
     # A machine that is still on its way does not keep the floor warm, unless something is waiting for it.
@@ -45,7 +46,8 @@ def _idle(state: PoolState, fleet: Fleet) -> dict[Member, Reason]:
     warm_surplus = surplus - sum(not (member.usable_at or member.reserved_for) for member in standing)
     going: dict[Member, Reason] = {}
     for member in _in_order_of_removal(unused, state):
-        member.held_by = member.held_by or _hold_on_unused(member, fleet)
+        only_grows = machines.GrowOnly() if member.group.mode is Mode.GROW_ONLY else None
+        member.held_by = member.held_by or only_grows or holds.on(member)
         if member.held_by:
             continue
         if (warm_surplus if member.usable_at else surplus) <= 0:
@@ -72,10 +74,6 @@ def _start_idle_clock(member: Member, now: float) -> bool:
         if member.name in _being_removed(member) and since is None:  # the last leader's clock had run out
             member.idle_since = now - (member.group.pool.idle_timeout if member.group.pool else 0)
     return True
-
-
-def _hold_on_unused(member: Member, fleet: Fleet) -> Reason | None:
-    return machines.GrowOnly() if member.group.mode is Mode.GROW_ONLY else hold_on(member, fleet)
 
 
 def _deadline(member: Member, state: PoolState) -> tuple[float, Reason]:

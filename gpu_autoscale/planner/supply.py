@@ -11,8 +11,6 @@ from gpu_autoscale.planner.demand import Seat
 from gpu_autoscale.planner.fit import Host
 from gpu_autoscale.planner.fleet import Fleet, Group, Member
 
-LONGEST_GRACE = 60
-
 
 class Arrival(Enum):
     READY = auto()
@@ -40,15 +38,10 @@ class Slot:
 Filter = Callable[[Slot], bool]
 
 
-def grace(group: Group | None) -> float:
-    """How long the scheduler has to bind a pod to a node with room."""
-    return min(LONGEST_GRACE, group.ready_timeout / 2) if group else LONGEST_GRACE
-
-
 class Supply:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet, self._fitter = fleet, fleet.fitter
-        self.ready = sorted((slot for slot in self._ready_slots() if slot.host.gpus_free > 0), key=_least_idle_first)
+        self.ready = sorted((slot for slot in self._ready_slots() if slot.host.gpus), key=_least_idle_first)
         self._coming: dict[str, list[Slot]] = defaultdict(list)
         for group in fleet.groups:
             for member in group.members:
@@ -87,24 +80,24 @@ class Supply:
         seat.slot, slot.seats = slot, slot.seats + 1
 
     def give_back(self, seat: Seat, slot: Slot) -> None:
-        """Only for a seat that was found through a filter, which leaves nothing skipped."""
-        self._fitter.unplace(seat.ask, slot.host)
-        seat.slot, slot.seats = None, slot.seats - 1
+        """Only for a seat that was found through a filter, which must not be used again."""
+        if not seat.let_down:
+            self._fitter.unplace(seat.ask, slot.host)
+            slot.seats -= 1
+        seat.slot, seat.let_down = None, False
 
     def _first_fit(self, machine_set: str | None, seat: Seat, allowed: Filter | None) -> Slot | None:
         slots = self.ready if machine_set is None else self._coming[machine_set]
-        if allowed or seat.ask.social:
-            return next((s for s in slots if (not allowed or allowed(s)) and self._fits(seat, s)), None)
-        key = (machine_set, seat.ask.kind, seat.barred, seat.demand.pool)
-        index = self._skipped.get(key, 0)
-        while index < len(slots) and not self._fits(seat, slots[index]):
+        key = (machine_set, allowed, seat.ask.kind, seat.barred, seat.demand.pool)
+        index = 0 if seat.ask.social else self._skipped.get(key, 0)
+        while index < len(slots) and not (self._fits(seat, slots[index]) and (not allowed or allowed(slots[index]))):
             index += 1
         self._skipped[key] = index
         return slots[index] if index < len(slots) else None
 
     def _fits(self, seat: Seat, slot: Slot) -> bool:
         group, pool = slot.group, seat.demand.pool
-        if slot.host.gpus_free < seat.ask.gpus or slot.machine_set in seat.barred:
+        if (slot.host.gpus_free < seat.ask.gpus and not seat.ask.shares) or slot.machine_set in seat.barred:
             return False
         if pool and not (group and group.pool and group.pool.name == pool):
             return False
@@ -128,15 +121,9 @@ class Supply:
     def _promise(self, member: Member, node: Node) -> Shape | None:
         """GPUs can be allocatable before the labels that describe them appear, so a new node keeps its promise."""
         shape = member.group.shape
-        if shape is None or node.cordoned or not is_new(member, self._fleet):
+        if shape is None or node.cordoned or not member.is_new(self._fleet.clock):
             return None
         return shape if all(node.allocatable.get(name, 0) == has for name, has in shape.accelerators.items()) else None
-
-
-def is_new(member: Member, fleet: Fleet) -> bool:
-    """It has only just become usable, and was made from today's template."""
-    current = member.machine is not None and member.machine.template == member.group.machine_set.template.fingerprint
-    return current and not fleet.clock.passed(member.usable_at + 2 * grace(member.group))
 
 
 def _least_idle_first(slot: Slot) -> tuple[bool, bool, int, str]:

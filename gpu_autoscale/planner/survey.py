@@ -1,10 +1,11 @@
 """Sort a snapshot into pools, their MachineSets and their machines."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from gpu_autoscale.model.machines import Machine, MachineSet
 from gpu_autoscale.model.memory import SetMemory
+from gpu_autoscale.model.nodes import Node
 from gpu_autoscale.model.pods import Pod
 from gpu_autoscale.model.pools import Mode, Pool
 from gpu_autoscale.model.reasons import Reason
@@ -15,7 +16,7 @@ from gpu_autoscale.planner import authority, backoff, stages
 from gpu_autoscale.planner.fit import Fitter
 from gpu_autoscale.planner.fleet import Clock, Fleet, Group, PoolState
 from gpu_autoscale.planner.schedule import floor_of
-from gpu_autoscale.planner.shapes import accelerator_resources, has_accelerators, learn, shape_of
+from gpu_autoscale.planner.shapes import accelerator_resources, awaits_labels, has_accelerators, learn, shape_of
 
 READY_TIMEOUT, BARE_METAL_READY_TIMEOUT = 20 * 60, 60 * 60
 _NO_MEMORY, _NO_OVERRIDE = SetMemory(), ShapeOverride()
@@ -100,14 +101,21 @@ def _add_group(fleet: Fleet, group: Group, machines: Sequence[Machine]) -> None:
     group.learned = group.before.learned
     _work_out_shape(group, fleet.snapshot)
     stages.add_members(fleet, group, machines)
-    usable = [(each.machine, each.node) for each in group.members if each.in_service and each.machine and each.node]
-    learned = learn(group.machine_set, group.learned, usable, fleet.snapshot)
+    learned = learn(group.machine_set, group.learned, list(_finished_nodes(group, fleet.clock)), fleet.snapshot)
     if learned is not group.learned:
         group.learned = learned
         _work_out_shape(group, fleet.snapshot)
     group.backoff = backoff.update(group, fleet.clock)
     group.contest = authority.count_reversals(group, fleet.clock.now)
     group.advised_because = authority.restraint(group, fleet.snapshot)
+
+
+def _finished_nodes(group: Group, clock: Clock) -> Iterator[tuple[Machine, Node]]:
+    for member in group.members:
+        if member.in_service and member.machine and (node := member.node):
+            labels_to_come = group.shape and member.is_new(clock) and awaits_labels(node, group.shape)
+            if not labels_to_come:
+                yield member.machine, node
 
 
 def _work_out_shape(group: Group, snapshot: Snapshot) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterator, Sequence
 
 from gpu_autoscale.model.plan import Verdict
 from gpu_autoscale.model.reasons import Reason, pods
-from gpu_autoscale.model.reasons.misfits import TooWide
+from gpu_autoscale.model.reasons.misfits import NoSuchResource, OnlySlices, TooWide
 from gpu_autoscale.planner.demand import Demand, Seat
 from gpu_autoscale.planner.market import Market
 from gpu_autoscale.planner.supply import Arrival, Slot
@@ -40,10 +40,9 @@ def obstacle(seat: Seat, market: Market) -> Obstacle:
     if near_misses:
         return near_misses[0].reason, rejections
     widths = [(each.reason, each.pool) for each in unsuitable if isinstance(each.reason, TooWide)]
-    if widths and len(widths) == len(unsuitable):
+    if widths and all(isinstance(each.reason, TooWide | NoSuchResource | OnlySlices) for each in unsuitable):
         widest, pool = max(widths, key=lambda pair: pair[0].has)
-        if widest.has:
-            return pods.WiderThanEveryPool(widest.resource, widest.needed, pool, widest.has), rejections
+        return pods.WiderThanEveryPool(widest.resource, widest.needed, pool, widest.has), rejections
     return pods.NoPoolFits(rejections) if market.groups else pods.NoPools(), rejections
 
 

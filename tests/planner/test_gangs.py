@@ -1,9 +1,12 @@
 import pytest
 from msgspec.structs import replace
 
+from gpu_autoscale.model.base import FrozenMap
 from gpu_autoscale.model.groups import ATOMIC_SCALE_UP, CHECK_CAPACITY, Booking, Gang, PodSet
 from gpu_autoscale.model.machines import ProviderError
 from gpu_autoscale.model.pods import GangRef
+from gpu_autoscale.model.quantities import GPU
+from gpu_autoscale.model.shapes import ShapeOverride
 from tests.builders import NOW, machine_set, pending_pod, pod, pool
 from tests.planner.stagehand import Stagehand
 
@@ -134,3 +137,11 @@ def test_check_capacity_only_looks():
 )
 def test_other_peoples_requests_get_no_answer(fields):
     assert booked(**fields).settle().writes == []
+
+
+def test_a_wrong_override_does_not_buy_a_gang_again_and_again():
+    wrong = pool(node=ShapeOverride(allocatable=FrozenMap({GPU: 8})))
+    cluster = Stagehand(wrong).add(*(pending_pod(name, gpus=8, gang=GangRef("Kueue", "train", 2)) for name in "xy"))
+    for name in list(cluster.settle().machines):
+        cluster.join(name, gpus=4)
+    assert (cluster.wait(86_400).made, cluster.replicas) == (2, {})
