@@ -50,6 +50,12 @@ def mig_geometries() -> Mapping[str, MigGeometry]:
     return read_tables("mig.toml", MigGeometry)
 
 
+@cache
+def product_labels() -> tuple[str, ...]:
+    """The labels in which vendors name the model."""
+    return tuple(key for vendor in vendors().values() for key, text in vendor.labels.items() if text == "{product}")
+
+
 @lru_cache(maxsize=1024)
 def vendor_of_resource(resource: str) -> Vendor | None:
     return next((v for v in vendors().values() if any(fnmatchcase(resource, name) for name in v.resources)), None)

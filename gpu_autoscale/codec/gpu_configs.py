@@ -35,7 +35,7 @@ class _Replicated(Wire):
 
 class _Strategy(Wire):
     rename_by_default: bool = False
-    fail_requests_greater_than_one: bool = False
+    fail_requests_greater_than_one: bool | None = None
     resources: list[_Replicated] = []
 
 
@@ -67,11 +67,12 @@ def parse_sharing(text: str) -> Sharing:
     }
     if not replicas:
         return Sharing()
+    fails_larger = strategy.fail_requests_greater_than_one
     return Sharing(
         strategy="mps" if is_mps else "time-slicing",
         replicas=FrozenMap(replicas),
         renames=strategy.rename_by_default,
-        one_per_container=is_mps or strategy.fail_requests_greater_than_one,
+        one_per_container=is_mps if fails_larger is None else fails_larger,
     )
 
 

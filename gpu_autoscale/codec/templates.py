@@ -1,6 +1,5 @@
 """A Machine's spec, and the capacity annotations of a MachineSet."""
 
-import hashlib
 from collections.abc import Mapping
 
 import msgspec
@@ -10,13 +9,13 @@ from gpu_autoscale.codec.nodes import WireTaint
 from gpu_autoscale.codec.provider_specs import ProviderSpec, machine_of
 from gpu_autoscale.model.base import FrozenMap
 from gpu_autoscale.model.errors import UserError
-from gpu_autoscale.model.machines import Hints, Template
+from gpu_autoscale.model.machines import INTERRUPTIBLE, Hints, Template
 from gpu_autoscale.model.nodes import Taint
 from gpu_autoscale.model.quantities import CPU, DISK, MEMORY, MIB, PODS, parse_amount
+from gpu_autoscale.model.shapes import digest
 
 _PROVIDER = "machine.openshift.io/"
 _UPSTREAM = "capacity.cluster-autoscaler.kubernetes.io/"
-_INTERRUPTIBLE = "machine.openshift.io/interruptible-instance"  # providers add it to a spot Machine's spec
 _EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 _LARGEST = 2**63 - 1  # as in Kubernetes
 
@@ -29,7 +28,6 @@ class MachineSpec(Wire):
     metadata: ObjectMeta = msgspec.field(default_factory=ObjectMeta)
     taints: list[WireTaint] = []
     provider_spec: _Provider = msgspec.field(default_factory=_Provider)
-    authoritative_api: str = msgspec.field(default="", name="authoritativeAPI")
 
 
 def spec_fingerprint(spec: MachineSpec) -> str:
@@ -37,13 +35,12 @@ def spec_fingerprint(spec: MachineSpec) -> str:
     image or tag does not change it."""
     provider = spec.provider_spec.value
     machine = machine_of(provider)
-    parts = (
-        (machine.platform, machine.instance_type, machine.zone, machine.spot, dict(machine.capacity)),
+    return digest(
+        (machine.platform, machine.instance_type, str(provider.zone) or machine.zone, machine.spot, machine.capacity),
         (machine.gpus, machine.attached_gpu, provider.template, provider.host_selector or None),
-        {key: value for key, value in spec.metadata.labels.items() if key != _INTERRUPTIBLE},
+        {key: value for key, value in spec.metadata.labels.items() if key != INTERRUPTIBLE},  # the provider adds it
         sorted((taint.key, taint.value, taint.effect) for taint in spec.taints),
     )
-    return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()[:16]
 
 
 def template_of(spec: MachineSpec, annotations: Mapping[str, str]) -> Template:

@@ -5,6 +5,8 @@ from enum import StrEnum
 from gpu_autoscale.model.base import EMPTY, Frozen, FrozenMap
 from gpu_autoscale.model.nodes import Taint
 
+INTERRUPTIBLE = "machine.openshift.io/interruptible-instance"  # the label of a spot node
+
 
 class Stage(StrEnum):
     REQUESTED = "Requested"  # replicas are raised, and no Machine exists yet

@@ -1,11 +1,19 @@
 """What a MachineSet's node looks like once it is usable."""
 
+import hashlib
 from enum import StrEnum
+
+import msgspec
 
 from gpu_autoscale.model.base import EMPTY, Frozen, FrozenMap
 from gpu_autoscale.model.devices import Device
 from gpu_autoscale.model.nodes import Taint
 from gpu_autoscale.model.pods import Pod
+
+
+def digest(*parts: object) -> str:
+    """A fingerprint that is the same in every process."""
+    return hashlib.sha256(msgspec.json.encode(parts, enc_hook=dict, order="sorted")).hexdigest()[:16]
 
 
 class Source(StrEnum):

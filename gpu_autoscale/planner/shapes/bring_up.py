@@ -1,6 +1,6 @@
 """How far a node has come, from the node alone."""
 
-from gpu_autoscale.catalog.accelerators import model_of_product, vendors
+from gpu_autoscale.catalog.accelerators import model_of_product, product_labels, vendors
 from gpu_autoscale.model.gpu_stack import MIG_CAPABLE, MIG_CONFIG, MIG_STATE, NFD, PRODUCT, SHARED_SUFFIX, GpuStack
 from gpu_autoscale.model.machines import MachineSet, Stage
 from gpu_autoscale.model.nodes import Node, Taint
@@ -46,8 +46,8 @@ def bring_up_stage(
 
 
 def awaits_labels(node: Node, shape: Shape) -> bool:
-    """The device plugin came first, and GPU Feature Discovery, which runs once a minute, has yet to label the node."""
-    return PRODUCT in shape.labels and PRODUCT not in node.labels and shape.sources.get("labels") != Source.TEMPLATE
+    """The device plugin came first, and the vendor's labeller, which can take a minute, has yet to name the model."""
+    return any(key in shape.labels and key not in node.labels for key in product_labels())
 
 
 def _waiting_stage(node: Node) -> Stage:

@@ -15,8 +15,9 @@ from gpu_autoscale.catalog.instances import InstanceType, instance_type
 from gpu_autoscale.model.base import EMPTY, Frozen, FrozenMap, Labels
 from gpu_autoscale.model.gpu_stack import MIG_CONFIG, NFD, PRODUCT, SHARING_CONFIG
 from gpu_autoscale.model.machines import Hints, MachineSet, Template
-from gpu_autoscale.model.quantities import CPU, MEMORY
+from gpu_autoscale.model.quantities import CPU, GPU, MEMORY, Resources
 from gpu_autoscale.model.shapes import Source
+from gpu_autoscale.planner.shapes.resources import count_physical
 
 _MOST_GPUS = 1024  # on one node; an annotation that claims more is a typing error
 _GPU_LABELS = (MIG_CONFIG, SHARING_CONFIG, PRODUCT, "cluster-api/accelerator")
@@ -38,11 +39,11 @@ class Hardware(Frozen, frozen=True, kw_only=True):
 @lru_cache(maxsize=4096)
 def hardware_of(template: Template) -> Hardware:
     listed = instance_type(template.platform, template.instance_type)
-    capacity = _figures({CPU: listed.cpus * 1000, MEMORY: listed.memory} if listed else {}, Source.CATALOG)
-    capacity |= _figures(template.capacity, Source.TEMPLATE)
+    capacity = figures({CPU: listed.cpus * 1000, MEMORY: listed.memory} if listed else {}, Source.CATALOG)
+    capacity |= figures(template.capacity, Source.TEMPLATE)
     hints = _believable(template.hints, capacity)
     return Hardware(
-        capacity=FrozenMap(capacity | _figures(hints.capacity, Source.TEMPLATE)),
+        capacity=FrozenMap(capacity | figures(hints.capacity, Source.TEMPLATE)),
         gpus=_gpus(template, hints, listed),
         model=(listed and listed.model) or attached_model(template.attached_gpu),
         hints=hints,
@@ -77,7 +78,7 @@ def identify(template: Template, labels: Labels, resources: list[str]) -> tuple[
     return vendor, model if model and vendors()[model.vendor] is vendor else None
 
 
-def _figures(amounts: dict[str, int], source: Source) -> dict[str, Figure]:
+def figures(amounts: Resources, source: Source) -> dict[str, Figure]:
     return {name: Figure(amount, source) for name, amount in amounts.items() if amount > 0}
 
 
@@ -101,5 +102,6 @@ def _gpus(template: Template, hints: Hints, listed: InstanceType | None) -> Figu
         if template.gpus and template.gpus < listed.gpus:
             return Figure(template.gpus, Source.TEMPLATE)
         return Figure(listed.gpus, Source.TEMPLATE if template.gpus == listed.gpus else Source.CATALOG)
-    count = template.gpus or hints.gpus
-    return Figure(count, Source.TEMPLATE) if count and 0 < count <= _MOST_GPUS else None
+    hinted = count_physical({hints.resource or GPU: hints.gpus or 0}, {})
+    counts = [count for count in (template.gpus, hinted) if count and 0 < count <= _MOST_GPUS]
+    return Figure(min(counts), Source.TEMPLATE) if counts else None

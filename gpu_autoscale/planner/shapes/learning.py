@@ -3,24 +3,23 @@
 from collections.abc import Sequence
 from functools import lru_cache
 from heapq import nlargest
-from typing import cast
-
-import msgspec
+from itertools import islice
 
 from gpu_autoscale.catalog.accelerators import vendors
 from gpu_autoscale.model.base import FrozenMap, Labels
 from gpu_autoscale.model.devices import Device
-from gpu_autoscale.model.gpu_stack import MIG_CONFIG, MIG_OFF, NFD, SHARING_CONFIG, GpuStack
+from gpu_autoscale.model.gpu_stack import MIG_CONFIG, NFD, SHARING_CONFIG, GpuStack
 from gpu_autoscale.model.machines import Machine, MachineSet, Template
 from gpu_autoscale.model.nodes import DOMAIN, HOSTNAME, Node, Taint
 from gpu_autoscale.model.quantities import GPU, Resources
 from gpu_autoscale.model.shapes import LearnedShape
 from gpu_autoscale.model.snapshot import Snapshot
-from gpu_autoscale.planner.shapes.bring_up import is_bring_up_taint
-from gpu_autoscale.planner.shapes.offer import sharing_of
+from gpu_autoscale.planner.shapes.hardware import hardware_of, identify
+from gpu_autoscale.planner.shapes.mig import UnknownLayout, layout_name
+from gpu_autoscale.planner.shapes.offer import Plugin, UnknownConfig, sharing_of
 from gpu_autoscale.planner.shapes.resources import accelerators_in, is_vendor_resource, label_number
+from gpu_autoscale.planner.shapes.same import Same
 from gpu_autoscale.planner.shapes.shape import fingerprint_of
-from gpu_autoscale.planner.shapes.surroundings import Same
 
 _OWN_LABELS = (
     HOSTNAME,
@@ -35,7 +34,8 @@ _OWN_LABELS = (
     "ibm-cloud.kubernetes.io/worker-id",
 )
 _OWN_ATTRIBUTES = ("uuid", "serial")
-_PASSING_TAINTS = ("node.kubernetes.io/", "node.cloudprovider.", "ToBeDeletedByClusterAutoscaler")
+_NODES_TO_TRY = 4
+_MOST_GPUS = 16  # on a node of unknown type
 
 
 def learn(
@@ -43,82 +43,92 @@ def learn(
 ) -> LearnedShape | None:
     """The two newest sound nodes teach, so that one odd node changes nothing and two in a row do."""
     template, stack = machine_set.template, snapshot.gpu_stack
-    current = (pair for pair in usable if pair[0].template == template.fingerprint)
-    newest_first = nlargest(_NODES_TO_TRY, current, key=lambda pair: (pair[0].created, pair[0].name))
-    shown = (
-        _shown_by(Same(node), machine.name, snapshot.devices.by_node.get(node.name, ()), template, stack)
-        for machine, node in newest_first
-    )
-    return _lesson(learned, tuple(filter(None, shown))[:2], fingerprint_of(template, stack))
-
-
-_NODES_TO_TRY = 4
-
-
-@lru_cache(maxsize=256)
-def _lesson(learned: LearnedShape | None, shown: tuple[LearnedShape, ...], fingerprint: str) -> LearnedShape | None:
+    fingerprint = fingerprint_of(template, stack)
     if learned and learned.fingerprint != fingerprint:
         learned = None
-    if not shown:
-        return learned and msgspec.structs.replace(learned, taints=tuple(filter(_marks_hardware, learned.taints)))
+    current = (pair for pair in usable if pair[0].template == template.fingerprint)
+    newest = nlargest(_NODES_TO_TRY, current, key=lambda pair: (pair[0].created, pair[0].name))
+    shown = (
+        _shown_by(Same(node), machine.name, snapshot.devices.by_node.get(node.name, ()), template, stack)
+        for machine, node in newest
+    )
+    teachers = tuple(islice(filter(None, shown), 2))
+    lesson = _lesson(learned, teachers, fingerprint) if teachers else learned
+    return learned if lesson == learned else lesson
+
+
+@lru_cache(maxsize=1024)
+def _lesson(learned: LearnedShape | None, shown: tuple[LearnedShape, ...], fingerprint: str) -> LearnedShape:
     best = max(shown, key=lambda each: sum(accelerators_in(each.allocatable).values()) + len(each.devices))
     labels = {key: value for key, value in best.labels.items() if all(each.labels.get(key) == value for each in shown)}
     if learned:  # any other label that appears later was put on those nodes by hand
         labels = {key: value for key, value in labels.items() if key in learned.labels or _describes_hardware(key)}
-    taints = (t for t in best.taints if all(t in each.taints for each in shown) and (shown[1:] or _marks_hardware(t)))
-    steady = learned and _is_close(learned.allocatable, best.allocatable)
+    is_steady = learned and _is_close(learned.allocatable, best.allocatable)
     return LearnedShape(
         fingerprint=fingerprint,
-        allocatable=learned.allocatable if learned and steady else best.allocatable,
+        allocatable=learned.allocatable if learned and is_steady else best.allocatable,
         labels=FrozenMap(labels),
-        taints=tuple(taints),
+        taints=tuple(taint for taint in best.taints if all(taint in each.taints for each in shown)),
         devices=best.devices,
     )
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=1024)
 def _shown_by(
-    key: Same, machine: str, devices: tuple[Device, ...], template: Template, stack: GpuStack
+    key: Same[Node], machine: str, devices: tuple[Device, ...], template: Template, stack: GpuStack
 ) -> LearnedShape | None:
     """All that could be true of the node's siblings too. None if it is no example of what the template makes."""
-    node = cast("Node", key.value)
-    if node.updating or _has_sick_devices(node) or not _follows_config(node.labels, template, stack):
+    node = key.value
+    if node.updating or _has_sick_devices(node) or _was_relabelled(node.labels, template, stack):
+        return None
+    if _runs_old_config(node, template, stack):
         return None
     labels = {
         name: value
         for name, value in sorted(node.labels.items())
         if not name.startswith(_OWN_LABELS) and value not in (node.name, machine)
     }
+    taints = (Taint(taint.key, taint.value, taint.effect) for taint in node.taints)
     return LearnedShape(
         fingerprint="",
         allocatable=FrozenMap({name: amount for name, amount in sorted(node.allocatable.items()) if amount > 0}),
         labels=FrozenMap(labels),
-        taints=tuple(Taint(t.key, t.value, t.effect) for t in node.taints if _may_last(t, template)),
-        devices=tuple(map(_anonymous, devices)),
+        taints=tuple(taint for taint in taints if _comes_with_hardware(taint, template)),
+        devices=_anonymous(devices),
     )
 
 
 def _has_sick_devices(node: Node) -> bool:
-    return any(node.allocatable.get(name, 0) < amount for name, amount in accelerators_in(node.capacity).items())
+    return any(amount < node.capacity.get(name, 0) for name, amount in accelerators_in(node.allocatable).items())
 
 
-def _follows_config(labels: Labels, template: Template, stack: GpuStack) -> bool:
-    """Not if someone relabelled the node, or its device plugin has yet to read a changed ConfigMap."""
-    defaults = {MIG_CONFIG: stack.default_mig_layout or MIG_OFF, SHARING_CONFIG: stack.default_sharing}
-    if any(labels.get(key, default) != template.labels.get(key, default) for key, default in defaults.items()):
+def _was_relabelled(labels: Labels, template: Template, stack: GpuStack) -> bool:
+    defaults = {MIG_CONFIG: stack.default_mig_layout, SHARING_CONFIG: stack.default_sharing}
+    return any(labels.get(key, default) != template.labels.get(key, default) for key, default in defaults.items())
+
+
+def _runs_old_config(node: Node, template: Template, stack: GpuStack) -> bool:
+    """Neither the device plugin nor the MIG manager notices an edit to its ConfigMap, so a node can lag for days."""
+    sharing, replicas = sharing_of(node.labels, stack), label_number(node.labels, f"{GPU}.replicas")
+    if sharing and stack.sharing_config_map and replicas not in (0, sharing.replicas.get(GPU, 1)):
+        return True
+    offered = accelerators_in(node.allocatable)
+    if not offered or not ((sharing and sharing.replicas) or layout_name(node.labels, stack) in stack.mig_layouts):
         return False
-    sharing, replicas = sharing_of(labels, stack), label_number(labels, f"{GPU}.replicas")
-    return not (stack.sharing_config_map and sharing and replicas) or replicas == sharing.replicas.get(GPU, 1)
+    plugin, guess = Plugin(*identify(template, node.labels, [*offered]), node.labels, stack), hardware_of(template).gpus
+    if plugin.vendor.resource != GPU:
+        return False
+    counts = range(guess.amount if guess else _MOST_GPUS, 0, -1)
+    try:
+        return all(plugin.offer(gpus).resources != offered for gpus in counts)
+    except (UnknownLayout, UnknownConfig):
+        return False
 
 
-def _may_last(taint: Taint, template: Template) -> bool:
-    passing = taint.ours or is_bring_up_taint(taint) or taint.key.startswith(_PASSING_TAINTS)
-    return not passing and taint.effect != "PreferNoSchedule" and taint not in template.taints
-
-
-def _marks_hardware(taint: Taint) -> bool:
-    """Any other taint is believed only while two nodes carry it: one kept in error would keep the pool asleep."""
-    return is_vendor_resource(taint.key) or taint.key.startswith(NFD)
+def _comes_with_hardware(taint: Taint, template: Template) -> bool:
+    """Any other taint is taken to be passing: one that was kept in error would keep the pool asleep for ever."""
+    is_lasting = is_vendor_resource(taint.key) or taint.key.startswith(NFD) or taint in template.hints.taints
+    return is_lasting and taint not in template.taints
 
 
 def _describes_hardware(label: str) -> bool:
@@ -127,11 +137,17 @@ def _describes_hardware(label: str) -> bool:
     return domain.startswith("topology.") or (domain.endswith(known) and not domain.startswith("node-role."))
 
 
-def _anonymous(device: Device) -> Device:
-    attributes = {
-        name: value for name, value in device.attributes.items() if not name.lower().endswith(_OWN_ATTRIBUTES)
-    }
-    return Device(driver=device.driver, attributes=FrozenMap(attributes), capacity=device.capacity)
+def _anonymous(devices: tuple[Device, ...]) -> tuple[Device, ...]:
+    """Serial numbers become aliases, so that slices of one GPU still have the same parent."""
+    aliases: dict[object, str] = {}
+
+    def attributes(device: Device) -> FrozenMap[str | int | bool]:
+        own = sorted(name for name in device.attributes if name.lower().endswith(_OWN_ATTRIBUTES))
+        renamed = {name: aliases.setdefault(device.attributes[name], f"device-{len(aliases)}") for name in own}
+        return FrozenMap({**device.attributes, **renamed})
+
+    in_order = sorted(devices, key=lambda device: (device.driver, device.name))
+    return tuple(Device(driver=each.driver, attributes=attributes(each), capacity=each.capacity) for each in in_order)
 
 
 def _is_close(known: Resources, shown: Resources) -> bool:

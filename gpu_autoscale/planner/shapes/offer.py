@@ -10,14 +10,13 @@ from gpu_autoscale.model.gpu_stack import (
     MIG_OFF,
     MIG_PREFIX,
     MIG_STATE,
-    PRODUCT,
     SHARED_SUFFIX,
     SHARING_CONFIG,
     GpuStack,
     Sharing,
 )
 from gpu_autoscale.model.quantities import GPU, Resources
-from gpu_autoscale.planner.shapes.mig import Partition, layout_name, partition, slice_memory_mib
+from gpu_autoscale.planner.shapes.mig import Partition, UnknownLayout, layout_name, partition, slice_memory_mib
 
 
 class Offer(Frozen, frozen=True):
@@ -45,41 +44,45 @@ def fill(patterns: Labels, **facts: object) -> dict[str, str]:
     return {key: text.format(**facts) for key, text in patterns.items() if not any(name in text for name in unknown)}
 
 
-def plain_offer(vendor: Vendor, model: GpuModel | None, gpus: int) -> Offer:
-    """Whole devices, neither partitioned nor shared."""
-    model = model or GpuModel(vendor="")
-    memory = model.memory_mib
-    labels = fill(
-        vendor.labels,
-        count=gpus,
-        product=model.product,
-        family=model.family,
-        memory_mib=memory,
-        memory_gib=memory >> 10,
-    )
-    if model.compute:
+class Plugin(Frozen, frozen=True):
+    """The device plugin of a node with this hardware and these labels."""
+
+    vendor: Vendor
+    model: GpuModel | None
+    labels: Labels
+    stack: GpuStack
+
+    def plain_offer(self, gpus: int) -> Offer:
+        """Whole devices, neither partitioned nor shared."""
+        model = self.model or GpuModel(vendor="")
         major, _, minor = model.compute.partition(".")
-        labels |= {"nvidia.com/gpu.compute.major": major, "nvidia.com/gpu.compute.minor": minor}
-    return Offer({vendor.resource: gpus} | {name: each * gpus for name, each in model.also.items()}, labels)
+        memory = {"memory_mib": model.memory_mib, "memory_gib": model.memory_mib // 1024}
+        facts = {"product": model.product, "family": model.family, "compute_major": major, "compute_minor": minor}
+        resources = {self.vendor.resource: gpus} | {name: each * gpus for name, each in model.also.items()}
+        return Offer(resources, fill(self.vendor.labels, count=gpus, **facts, **memory))
 
+    def offer(self, gpus: int) -> Offer:
+        """Raises UnknownLayout or UnknownConfig."""
+        plain, model, stack = self.plain_offer(gpus), self.model, self.stack
+        if self.vendor.resource != GPU:  # only NVIDIA's operator partitions and shares
+            return plain
+        layout = layout_name(self.labels, stack)
+        cut = partition(layout, gpus, model, stack)
+        labels = {**plain.labels, **_mig_labels(layout, cut, model, stack)}
+        resources = {GPU: cut.whole} if cut.whole else {}
+        for profile, count in cut.slices.items():
+            name = GPU if stack.mig_strategy == "single" else MIG_PREFIX + profile
+            resources[name] = count
+            labels |= {f"{name}.count": str(count), f"{name}.memory": str(slice_memory_mib(profile))}
+            if model and model.product:
+                labels[f"{name}.product"] = f"{model.product}-MIG-{profile}"
+        return _shared(resources, labels, _sharing_or_raise(self.labels, stack))
 
-def offer_of(vendor: Vendor, model: GpuModel | None, gpus: int, labels: Labels, stack: GpuStack) -> Offer:
-    """Raises UnknownLayout or UnknownConfig."""
-    plain = plain_offer(vendor, model, gpus)
-    if vendor.resource != GPU:  # only NVIDIA's operator partitions and shares
-        return plain
-    layout = layout_name(labels, stack)
-    cut = partition(layout, gpus, model, stack)
-    found = {**plain.labels, **_mig_labels(layout, cut, model, stack)}
-    product = model.product if model else ""
-    resources = {GPU: cut.whole} if cut.whole else {}
-    for profile, count in cut.slices.items():
-        name = GPU if stack.mig_strategy == "single" else MIG_PREFIX + profile
-        resources[name] = count
-        found |= {f"{name}.count": str(count), f"{name}.memory": str(slice_memory_mib(profile))}
-        if product:
-            found[f"{name}.product"] = f"{product}-MIG-{profile}"
-    return _shared(resources, found, _sharing_or_raise(labels, stack))
+    def offer_or_plain(self, gpus: int) -> Offer:
+        try:
+            return self.offer(gpus)
+        except (UnknownLayout, UnknownConfig):
+            return self.plain_offer(gpus)
 
 
 def _mig_labels(layout: str, cut: Partition, model: GpuModel | None, stack: GpuStack) -> dict[str, str]:
@@ -108,7 +111,7 @@ def _shared(resources: Mapping[str, int], labels: dict[str, str], sharing: Shari
     offered = {}
     for name, count in resources.items():
         replicas = sharing.replicas.get(name, 1)
-        is_shared, product = replicas > 1, PRODUCT if name == GPU else f"{name}.product"
+        is_shared, product = replicas > 1, f"{name}.product"
         offered[name + SHARED_SUFFIX if is_shared and sharing.renames else name] = count * replicas
         labels[f"{name}.replicas"] = str(replicas)
         labels[f"{name}.sharing-strategy"] = sharing.strategy if is_shared else "none"

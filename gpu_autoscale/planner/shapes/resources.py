@@ -7,6 +7,7 @@ from functools import lru_cache
 from gpu_autoscale.catalog.accelerators import mig_geometries, model_of_product, vendor_of_resource
 from gpu_autoscale.model.base import Labels
 from gpu_autoscale.model.gpu_stack import MIG_CONFIG, MIG_PREFIX, PRODUCT, SHARED_SUFFIX
+from gpu_autoscale.model.machines import MachineSet
 from gpu_autoscale.model.nodes import Node
 from gpu_autoscale.model.pools import Pool
 from gpu_autoscale.model.quantities import GPU, Resources
@@ -27,12 +28,18 @@ def is_vendor_resource(resource: str) -> bool:
 @lru_cache(maxsize=1024)
 def named_accelerators(override: ShapeOverride) -> frozenset[str]:
     """The accelerators in an override: a known vendor's if it lists any, and otherwise its extended resources."""
-    known = frozenset(filter(is_vendor_resource, override.allocatable))
-    return known or frozenset(name for name in override.allocatable if "/" in name and not name.startswith(_COMPANIONS))
+    known = frozenset(accelerators_in(override.allocatable))
+    return known or frozenset(accelerators_in(override.allocatable, _may_accelerate))
 
 
-def accelerator_resources(pools: Iterable[Pool]) -> IsAccelerator:
-    return _accelerator_test(frozenset().union(*(named_accelerators(pool.node) for pool in pools)))
+def _may_accelerate(resource: str) -> bool:
+    return "/" in resource and not resource.startswith(_COMPANIONS)
+
+
+def accelerator_resources(pools: Iterable[Pool], machine_sets: Iterable[MachineSet] = ()) -> IsAccelerator:
+    """Every vendor's, and whatever a pool's override or a MachineSet's gpu-type annotation names."""
+    hinted = frozenset(each.template.hints.resource for each in machine_sets)
+    return _accelerator_test(hinted.union(*(named_accelerators(pool.node) for pool in pools)))
 
 
 @lru_cache(maxsize=16)

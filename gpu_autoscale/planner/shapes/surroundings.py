@@ -11,6 +11,7 @@ from gpu_autoscale.model.pods import Needs, Owner, Pod, Toleration
 from gpu_autoscale.model.quantities import CPU, MEMORY, MIB
 from gpu_autoscale.planner.fit.matching import node_matches, tolerates
 from gpu_autoscale.planner.shapes.allocatable import ROLE, is_auto_sized
+from gpu_autoscale.planner.shapes.same import Same
 
 _NODES_TO_SAMPLE = 16
 # The NVIDIA driver's DaemonSet selects the operating system's version, which all workers share.
@@ -29,16 +30,7 @@ class Workers(Frozen, frozen=True, cache_hash=True):
     labels: FrozenMap[str] = EMPTY
 
 
-class Same(Frozen, frozen=True, eq=False):
-    """Base of a cache key for a value that is too slow to hash. It holds the value, so its id is not reused."""
-
-    value: object
-
-    def __hash__(self) -> int:
-        return id(self.value)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Same) and other.value is self.value
+_UNSEEN = Workers()
 
 
 def workers_of(nodes: Sequence[Node]) -> Workers:
@@ -49,13 +41,9 @@ def workers_of(nodes: Sequence[Node]) -> Workers:
     return _UNSEEN
 
 
-_UNSEEN = Workers()
-
-
 @lru_cache(maxsize=4 * _NODES_TO_SAMPLE)
-def _shown_by(key: Same) -> Workers | None:
+def _shown_by(key: Same[Node]) -> Workers | None:
     node = key.value
-    assert isinstance(node, Node)
     labels = FrozenMap({name: value for name, value in node.labels.items() if name.startswith(_SYSTEM_LABELS)})
     auto_sized = is_auto_sized(node)
     return None if auto_sized is None and not labels else Workers(bool(auto_sized), labels)
