@@ -40,15 +40,16 @@ class Packer:
         for seat in seats:
             if slot := self._supply.find(seat, allowed):
                 self._supply.take(seat, slot)
-        if left := [seat for seat in seats if not seat.slot and seat.demand.may_buy and not self._let_down(seat)]:
+        untouched = list(filter(allowed, self._untouched))
+        if left := [s for s in seats if not s.slot and s.demand.may_buy and not self._let_down(s, untouched)]:
             self.market.buy(left, groups, allowed)
 
-    def _let_down(self, seat: Seat) -> bool:
+    def _let_down(self, seat: Seat, untouched: Sequence[Slot]) -> bool:
         """A new, empty node that should have fitted the pod and does not: another like it would be no better.
 
         The pod is counted on that node all the same, and so comes to be refused by the scheduler.
         """
-        for slot in self._untouched if seat.demand.real_pods else ():
+        for slot in untouched if seat.demand.real_pods else ():
             if not slot.seats and slot.group and slot.group.pool and not self.market.misfit(seat, slot.group):
                 seat.slot, seat.let_down = slot, True
                 return True
