@@ -20,6 +20,7 @@ from gpu_autoscale.model.errors import UserError
 
 LOG_IN = "Log in with `oc login`, or set KUBECONFIG."
 _POD_NAMESPACE = Path(incluster_config.SERVICE_TOKEN_FILENAME).with_name("namespace")
+RELOAD_GAP = 1.0  # every watch meets the same 401 at once
 _CONNECTIONS = 40  # each watch keeps one
 
 
@@ -60,7 +61,7 @@ class Credentials:
     def reload(self) -> None:
         """Pick up a rotated token or certificate, but never follow a kubeconfig to another cluster."""
         with self._lock:
-            if time.monotonic() - self._loaded_at < 1:
+            if time.monotonic() - self._loaded_at < RELOAD_GAP:
                 return
             self._loaded_at = time.monotonic()
             try:

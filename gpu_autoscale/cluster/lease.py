@@ -21,8 +21,9 @@ from gpu_autoscale.cluster.errors import ApiError
 from gpu_autoscale.codec.kinds import LEASE
 from gpu_autoscale.codec.meta import Wire, decoder
 
-DURATION, TRUSTED, RENEWAL, TIMEOUT = 13, 8.0, 2.0, 2.5
+DURATION, TRUSTED, RENEWAL, TIMEOUT = 13, 8.0, 2.0, 4.0
 POLL = 1.0
+HANDOVER = 20  # a scaler's Lease that has been still for longer is not passing to a standby
 
 log = structlog.get_logger()
 
@@ -60,6 +61,10 @@ class Lease:
     def vacant(self) -> bool:
         duration = self._seen.spec.lease_duration_seconds if self._seen else DURATION
         return self._read and (not self.holder or self._clock() >= self._changed_at + duration)
+
+    @property
+    def in_use(self) -> bool:
+        return not self._read or (self._seen is not None and self._clock() < self._changed_at + HANDOVER)
 
     def read(self) -> None:
         try:
@@ -111,6 +116,7 @@ class Election:
         self._trusted_until = 0.0
         self._ours = False  # as far as we know, nobody else has held it since we did
         self._complaint = ""
+        self._was_outranked = False
 
     @property
     def leading(self) -> bool:
@@ -122,7 +128,7 @@ class Election:
 
     @property
     def outranked(self) -> bool:
-        return self._senior is not None and not self._senior.vacant
+        return self._senior is not None and self._senior.in_use
 
     def run(self, stopping: threading.Event) -> None:
         state = (False, self.outranked)
@@ -140,6 +146,8 @@ class Election:
         try:
             if self._senior:
                 self._senior.read()
+                self.term += self._was_outranked and not self.outranked  # what the scaler left is newer than ours
+                self._was_outranked = self.outranked
             self._campaign()
         except (ApiError, msgspec.DecodeError) as error:
             lost_race = isinstance(error, ApiError) and error.status == 409

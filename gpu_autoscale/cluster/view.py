@@ -3,6 +3,8 @@
 import threading
 from collections.abc import Callable
 
+import structlog
+
 from gpu_autoscale.cluster.api import Api
 from gpu_autoscale.cluster.clock import uptime
 from gpu_autoscale.cluster.errors import ApiError
@@ -23,6 +25,8 @@ _VITAL = (kinds.POD, kinds.NODE, kinds.MACHINE, kinds.MACHINE_SET, kinds.GPU_POO
 # How long start-up bears each answer. An API server that has just restarted refuses everyone for a moment.
 PATIENCE = {0: 10.0, 401: 2.0, 403: 4.0, 404: 2.0}
 
+log = structlog.get_logger()
+
 
 class View:
     def __init__(self, api: Api, home: str, on_change: OnChange, stopping: threading.Event) -> None:
@@ -40,7 +44,11 @@ class View:
 
     def wait_until_filled(self) -> None:
         """Raises what stands in the way, unless it passes."""
+        complain_at = uptime() + 15
         while not self.fresh and not self._stopping.wait(0.02):
+            if uptime() > complain_at:
+                log.warning("still filling the caches", why=self.trouble())
+                complain_at += 60
             failing = [(watch, watch.error) for watch in self._watches if isinstance(watch.error, ApiError)]
             lasting = [error for watch, error in failing if error.status in PATIENCE]
             if any(

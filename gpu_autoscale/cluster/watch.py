@@ -176,7 +176,7 @@ class Watch:
     def _failed(self, state: tenacity.RetryCallState) -> None:
         self._trusted = (0, 0)
         error = state.outcome.exception() if state.outcome else None
-        if self.error is None:
+        if self.error is None or getattr(self.error, "status", None) != getattr(error, "status", None):
             self.failing_since = uptime()
         if isinstance(error, Exception):
             self.error = error

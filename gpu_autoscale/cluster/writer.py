@@ -13,6 +13,7 @@ from gpu_autoscale.cluster.store import Store
 from gpu_autoscale.codec import kinds, machines
 from gpu_autoscale.codec.groups import booking_patch
 from gpu_autoscale.codec.kinds import Kind
+from gpu_autoscale.codec.meta import Json
 from gpu_autoscale.codec.nodes import taints_patch
 from gpu_autoscale.codec.snapshot import decode_object
 from gpu_autoscale.model.actions import (
@@ -98,7 +99,7 @@ class Writer:
             live = None
             with contextlib.suppress(ApiError):
                 live = self._read_back(target)
-            if not (error.in_doubt and live and _shows(msgspec.json.decode(live), patch)):
+            if not (error.in_doubt and live is not None and _shows(msgspec.json.decode(live), patch)):
                 raise
 
     def _evict(self, target: Target, action: Evict, guard: Guard) -> None:
@@ -112,14 +113,13 @@ class Writer:
         self._in_doubt.add(target)  # even a good answer does not hold the pod
         self._api.send("POST", self._path(target, "eviction"), eviction)
 
-    def _read_back(self, target: Target) -> bytes | None:
-        live = None
-        try:
-            live = self._api.get(self._path(target), timeout=5)
-            self._stores[target[0]].put(live)
-        except ApiError as error:
-            if error.status != 404:
-                raise
+    def _read_back(self, target: Target) -> Json | None:
+        # Through the watch's own selector, or the store could take in an object whose end the watch will never report.
+        kind, namespace, name = target
+        selector = f"metadata.name={name},{kind.field_selector}".rstrip(",")
+        live = next(iter(Listing(self._api, kind, namespace, selector)), None)
+        if live is not None:
+            self._stores[kind].put(live)
         self._in_doubt.discard(target)
         return live
 

@@ -44,6 +44,7 @@ def assemble(decoded: Decoded, policy: Policy, memory: Memory) -> Snapshot:
             (unreadable if type(each) is Unreadable else readable).append(each)
         return readable
 
+    of(kinds.STATE)  # its contents come as `policy` and `memory`, but it may be unreadable like any other
     pools = sorted((record.pool for record in of(kinds.GPU_POOL)), key=lambda pool: pool.name)
     drivers = {device.driver for pool in pools for device in pool.node.devices}
     dra = (of(kinds.RESOURCE_SLICE), of(kinds.DEVICE_CLASS), of(kinds.RESOURCE_CLAIM), of(kinds.CLAIM_TEMPLATE))

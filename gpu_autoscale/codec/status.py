@@ -85,7 +85,7 @@ def encode_status(
         "gpus": sum(machine.gpus for machine in usable),
         "gpusInUse": sum(machine.gpus_used for machine in machines),
         "pendingPods": sum(each.is_demand and each.pool == report.name for each in plan.verdicts.values()),
-        "conditions": _conditions(report, before, now, dry_run),
+        "conditions": _conditions(report, _limits(report, plan), before, now, dry_run),
         "advice": [_advice(resize, before, now) for resize in advice],
         "heldNodes": [
             _held(machine, machine.reason, before, now) for machine in machines if machine.reason and is_held(machine)
@@ -108,16 +108,24 @@ def _memory_of(machine_sets: Sequence[str], memory: Memory) -> Memory:
     )
 
 
-def _conditions(report: PoolReport, before: Status, now: float, dry_run: bool) -> list[Status]:
+def _limits(report: PoolReport, plan: Plan) -> list[Reason]:
+    """The caps that keep a waiting pod from this pool, one reason for each."""
+    rejections = (each for verdict in plan.verdicts.values() for each in verdict.rejections if each.pool == report.name)
+    reached = {each.reason.code: each.reason for each in rejections if isinstance(each.reason, _LIMITS)}
+    return list(reached.values())
+
+
+def _conditions(
+    report: PoolReport, limits: Sequence[Reason], before: Status, now: float, dry_run: bool
+) -> list[Status]:
     def condition(name: str, reasons: Sequence[Reason], otherwise: str, holds: bool) -> Status:
         earlier = _entry(before, "conditions", type=name, status=str(holds))
         since, message = _dated(reasons, earlier, "lastTransitionTime", now)
         return encode_condition(Condition(name, holds, reasons[0].code if reasons else otherwise, message, since))
 
     resting = [problem for problem in report.problems if isinstance(problem, BackingOff)]
-    limits = [problem for problem in report.problems if isinstance(problem, _LIMITS)]
     advised = [each.advised_because for each in report.machine_sets if each.advised_because]
-    faults = [problem for problem in report.problems if problem.warning and problem not in (*resting, *limits)]
+    faults = [problem for problem in report.problems if problem.warning and problem not in resting]
     advised = [DryRun(), *advised] if dry_run else advised
     return [
         condition("Ready", faults, "AsExpected", not faults),

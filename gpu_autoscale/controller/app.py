@@ -27,6 +27,7 @@ from gpu_autoscale.controller.server import Server
 from gpu_autoscale.controller.settings import Settings
 from gpu_autoscale.controller.steps import Applier
 from gpu_autoscale.controller.trigger import Trigger
+from gpu_autoscale.model.errors import UserError
 
 STUCK = 300  # seconds without a turn of the loop, after which the kubelet should restart us
 FLUSH = 2.0
@@ -73,6 +74,9 @@ class App:
         self._view.wait_until_filled()
         if self.stopping.is_set():
             return
+        if not self._view.stores[kinds.NAMESPACE].get("", self._home):
+            cure = "Create it with `oc apply -k manifests/advisor`, or name another with --namespace."
+            raise UserError(f"Namespace {self._home}, which is to hold the Lease, does not exist.", cure)
         require_rights(self._api, self._home, self._dry_run)
         self._clock.set(self._api.server_time())
         gc.freeze()  # the stores hold no cycles, and walking them would pause every plan

@@ -1,0 +1,70 @@
+import json
+
+import pytest
+
+from gpu_autoscale.codec import groups
+from gpu_autoscale.model.actions import AnswerBooking
+from gpu_autoscale.model.groups import Condition, Gang, PodSet
+
+
+def raw(spec, **more):
+    metadata = {"name": "train", "namespace": "team", "resourceVersion": "7"}
+    return json.dumps({"metadata": metadata, "spec": spec, **more}).encode()
+
+
+def job(name, replicas=1, gpus=1, after=None, **spec):
+    pod = {"spec": {"containers": [{"resources": {"limits": {"nvidia.com/gpu": gpus} if gpus else {"cpu": 1}}}]}}
+    needs = [{"name": other, "status": status} for other, status in (after or {}).items()]
+    return {"name": name, "replicas": replicas, "dependsOn": needs, "template": {"spec": {"template": pod, **spec}}}
+
+
+def test_a_coscheduling_group():
+    gang = groups.decode_coscheduling_group(raw({"minMember": 3}, status={"phase": "Pending"}))
+    assert gang == Gang(kind="Coscheduling", namespace="team", name="train", size=3)
+
+
+@pytest.mark.parametrize(("phase", "waits"), [("Pending", True), ("Inqueue", False), ("Running", False)])
+def test_a_volcano_group_waits_for_quota_until_it_is_enqueued(phase, waits):
+    assert groups.decode_volcano_group(raw({"minMember": 2}, status={"phase": phase})).waits_for_quota is waits
+
+
+@pytest.mark.parametrize(
+    ("jobs", "size"),
+    [
+        ([job("leader", gpus=0), job("workers", replicas=2, parallelism=3)], 7),
+        ([job("workers", parallelism=8, completions=4)], 4),
+        ([job("fetch", gpus=0), job("workers", replicas=4, after={"fetch": "Complete"})], 4),
+        ([job("driver", gpus=0), job("workers", replicas=4, after={"driver": "Ready"})], 5),
+        ([job("workers", replicas=4), job("launcher", gpus=0, after={"workers": "Ready"})], 4),
+        ([job("warm-up", replicas=2), job("workers", replicas=8, after={"warm-up": "Complete"})], 2),
+    ],
+)
+def test_a_job_sets_size_is_the_pods_that_can_wait_together(jobs, size):
+    assert groups.decode_job_set(raw({"replicatedJobs": jobs})).size == size
+
+
+def test_jobs_that_start_in_order_do_not_exist_while_the_first_waits():
+    spec = {"replicatedJobs": [job("a", 2), job("b", 5)], "startupPolicy": {"startupPolicyOrder": "InOrder"}}
+    assert groups.decode_job_set(raw(spec)).size == 2
+
+
+@pytest.mark.parametrize(
+    ("more", "size"),
+    [
+        ({}, 4),
+        ({"elasticPolicy": {"minReplicas": 2}}, 2),
+        ({"runPolicy": {"schedulingPolicy": {"minAvailable": 3}}}, 3),
+    ],
+)
+def test_a_pytorch_jobs_size(more, size):
+    spec = {"pytorchReplicaSpecs": {"Master": {}, "Worker": {"replicas": 3}}, **more}
+    assert groups.decode_pytorch_job(raw(spec)).size == size
+
+
+def test_an_answer_to_a_provisioning_request_reads_back_as_it_was_given():
+    spec = {"provisioningClassName": "atomic", "podSets": [{"podTemplateRef": {"name": "rank"}, "count": 2}]}
+    booking = groups.decode_provisioning_request(raw(spec))
+    answer = (Condition("Provisioned", True, "Usable", "2 nodes", 1_800_000_000),)
+    patch = groups.booking_patch(AnswerBooking(booking, answer))
+    assert (booking.pod_sets, patch["metadata"]) == ((PodSet("rank", 2),), {"resourceVersion": "7"})
+    assert groups.decode_provisioning_request(raw(spec, status=patch["status"])).conditions == answer

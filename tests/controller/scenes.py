@@ -1,0 +1,32 @@
+"""Snapshots that the real planner turns into plans worth telling of."""
+
+from msgspec.structs import replace
+
+from gpu_autoscale.model.machines import ProviderError
+from gpu_autoscale.model.memory import Memory, SetMemory
+from gpu_autoscale.model.snapshot import Snapshot
+from gpu_autoscale.planner.plan import plan
+from tests import builders
+from tests.builders import NOW
+
+
+def asleep(*pods, **pool):
+    return Snapshot(pools=[builders.pool(**pool)], machine_sets=[builders.machine_set()], pods=pods)
+
+
+def one_node(*pods, node=None, **pool):
+    return Snapshot(
+        pools=[builders.pool(**pool)],
+        machine_sets=[builders.machine_set(replicas=1)],
+        machines=[builders.machine(node="node", usable_at=NOW)],
+        nodes=[builders.node(**(node or {}))],
+        pods=pods,
+    )
+
+
+def resting():
+    """A MachineSet ten minutes from the end of its backoff."""
+    failed = builders.machine(error=ProviderError("Quota", "no more"))
+    before = replace(asleep(), machine_sets=[builders.machine_set(replicas=1)], machines=[failed])
+    backoff = replace(plan(before, NOW).memory.sets["whole"].backoff, until=NOW + 600)
+    return replace(asleep(), memory=Memory(sets={"whole": SetMemory(backoff=backoff)}))

@@ -1,0 +1,126 @@
+import pytest
+import structlog
+from msgspec.structs import replace
+
+from gpu_autoscale.cluster.errors import ApiError, Halted
+from gpu_autoscale.codec.events import encode_event
+from gpu_autoscale.controller.metrics import Metrics
+from gpu_autoscale.controller.narrator import Narrator
+from gpu_autoscale.controller.outbox import Outbox
+from gpu_autoscale.model.pools import Policy
+from gpu_autoscale.planner.plan import plan
+from tests.builders import NOW, pending_pod, pod
+from tests.controller.scenes import asleep, one_node, resting
+
+
+class Listener:
+    """A narrator, and the Events that it has sent."""
+
+    def __init__(self, dry_run=False):
+        self.events, self.outbox = [], Outbox("an Event", gap=0)
+        self.narrator = Narrator(self, self.outbox, dry_run)
+
+    def send(self, method, path, body):
+        self.events.append(body)
+
+    def tell(self, snapshot, now=NOW, may_publish=True):
+        self.narrator.planned(snapshot, plan(snapshot, now), now, lambda: may_publish)
+
+    def flush(self):
+        self.outbox.close()
+        self.outbox.run()
+        return [(each["involvedObject"]["name"], each["reason"], each["type"]) for each in self.events]
+
+
+def test_a_pod_that_cannot_be_helped_gets_one_event_with_the_numbers():
+    listener = Listener()
+    for later in range(3):
+        listener.tell(asleep(pending_pod("wide", gpus=8)), NOW + later)
+        assert listener.flush() == [("wide", "WiderThanEveryPool", "Warning")]
+    assert "8 GPUs" in listener.events[0]["message"]
+
+
+def test_a_note_that_no_longer_holds_is_not_sent():
+    listener = Listener()
+    listener.tell(asleep(pending_pod(gpus=8)))
+    listener.tell(asleep())
+    assert listener.flush() == []
+
+
+def test_one_who_may_not_publish_sends_no_event():
+    listener = Listener()
+    listener.tell(asleep(pending_pod(gpus=8)), may_publish=False)
+    assert listener.flush() == []
+
+
+def test_a_purchase_is_told_only_once_it_is_made():
+    listener, snapshot = Listener(), asleep(pending_pod("tune"))
+    listener.tell(snapshot)
+    assert listener.flush() == []
+    listener.narrator.done(plan(snapshot, NOW).steps[0], NOW, lambda: True)
+    assert ("tune", "TriggeredScaleUp", "Normal") in listener.flush()
+
+
+def test_the_next_leader_gives_a_standing_event_the_same_name():
+    (note,) = plan(asleep(pending_pod("x" * 253, gpus=8)), NOW).notes
+    first, again = (encode_event(note, now, standing=True)["metadata"]["name"] for now in (NOW, NOW + 60))
+    assert first == again
+    assert len(first) <= 253
+
+
+def test_advice_is_logged_when_it_changes():
+    listener, one, two = Listener(dry_run=True), pending_pod(gpus=4), pending_pod("two", gpus=4)
+    with structlog.testing.capture_logs() as logs:
+        for pods in ([one], [one], [one, two], [one, two], []):
+            listener.tell(asleep(*pods))
+    assert [line.get("replicas") for line in logs if line["event"].startswith("advice")] == [1, 2, None]
+
+
+@pytest.mark.parametrize(("error", "sends"), [(ApiError(503, "Away."), 2), (Halted(), 2), (ApiError(422, "Bad."), 1)])
+def test_the_outbox_tries_again_where_that_can_help(error, sends):
+    outbox, sent = Outbox("status", gap=0), []
+
+    def send():
+        sent.append(1)
+        if len(sent) == 1:
+            outbox.post("last", outbox.close)
+            raise error
+
+    outbox.post("pool", lambda: sent.append("replaced before it was sent"))
+    outbox.post("pool", send)
+    outbox.run()
+    assert sent == [1] * sends
+
+
+def scrape(snapshot, later=0, leading=True, fresh=True):
+    metrics = Metrics(lambda: NOW + later, lambda: leading, lambda: fresh, dry_run=False)
+    metrics.planned(snapshot, plan(snapshot, NOW))
+    return lambda name, **labels: metrics.registry.get_sample_value(f"gpu_autoscale_{name}", labels)
+
+
+def test_metrics_describe_the_last_plan():
+    snapshot = one_node(pod(node="node", gpus=3), pending_pod("next", gpus=2), hourly_price=5)
+    value = scrape(replace(snapshot, policy=Policy(max_gpus=4)))
+    assert [value("machines", pool="tuning", stage=stage) for stage in ("Usable", "Driver")] == [1, 0]
+    assert (value("idle_gpus", pool="tuning"), value("pending_gpus", pool="tuning")) == (1, 2)
+    assert (value("cap_limit", cap="gpus"), value("cap_used", cap="gpus")) == (4, 4)
+    assert (value("cap_limit", cap="hourly_cost"), value("cap_used", cap="hourly_cost")) == (None, 5)
+
+
+def test_ages_and_spend_grow_between_plans():
+    snapshot = one_node(pod("bare", gpus=0, node="node"), pending_pod(gpus=8), idle_timeout=0, hourly_price=5)
+    value = scrape(snapshot, later=7200)
+    assert (value("longest_held_idle_seconds", pool="tuning"), value("longest_pod_wait_seconds", pool="")) == (
+        7200,
+        7200,
+    )
+    assert value("cap_used", cap="monthly_cost") == 10
+
+
+def test_backoff_shows_until_it_ends():
+    assert [scrape(resting(), later)("backoff", pool="tuning", machine_set="whole") for later in (0, 601)] == [1, 0]
+
+
+def test_a_standby_says_only_that_it_is_one_and_whether_it_can_see():
+    value = scrape(one_node(), leading=False, fresh=False)
+    assert (value("leader"), value("view_stale"), value("idle_gpus", pool="tuning")) == (0, 1, None)

@@ -1,0 +1,104 @@
+"""The GPUPool CRD on a real API server."""
+
+import json
+from pathlib import Path
+
+import pytest
+import yaml
+
+from gpu_autoscale.codec.pools import PoolRecord, decode_pool
+from gpu_autoscale.codec.status import encode_decision, encode_status
+from gpu_autoscale.planner.plan import plan
+from tests.builders import NOW, pending_pod, pod
+from tests.controller.scenes import one_node
+from tests.e2e.rig.client import ApiError
+
+CRD = Path(__file__).parents[2] / "manifests/base/crd.yaml"
+WINDOW = {"start": "08:00", "end": "18:00", "minNodes": 1}
+EVERYTHING = {
+    "minNodes": 1,
+    "idleTimeout": "1h30m",
+    "readyTimeout": "0.5h",
+    "mode": "Advise",
+    "paused": True,
+    "replicasExempt": True,
+    "steer": False,
+    "spareGPUs": 1,
+    "hourlyPrice": 1.5,
+    "hourlyPrices": {"whole": 2},
+    "wakeFor": {"namespaces": ["team"], "podSelector": {"matchExpressions": [{"key": "a", "operator": "Exists"}]}},
+    "schedule": [WINDOW | {"days": ["Mon"], "timeZone": "Europe/Berlin"}],
+    "node": {
+        "allocatable": {"cpu": "7500m", "nvidia.com/gpu": 4},
+        "labels": {"a": "b"},
+        "gpus": 4,
+        "devices": [{"driver": "d", "count": 2, "attributes": {"s": "x", "i": 1, "b": True}, "capacity": {"m": "1Gi"}}],
+    },
+}
+
+
+@pytest.fixture(scope="module")
+def served(shared_plane):
+    shared_plane.wipe()
+    shared_plane.kubectl("apply", "-f", str(CRD))
+    shared_plane.established("gpupools.gpu-autoscale.io")
+    return shared_plane
+
+
+def create(served, name, **spec):
+    spec = {"machineSets": ["whole"], "maxNodes": 4, **spec}
+    return served.create({"kind": "GPUPool", "metadata": {"name": name}, "spec": spec})
+
+
+def test_mode_and_ready_timeout_have_no_default(served):
+    assert create(served, "least")["spec"].keys() == {"machineSets", "maxNodes", "minNodes", "idleTimeout"}
+
+
+def test_every_field_is_kept_and_understood(served):
+    made = create(served, "everything", **EVERYTHING)
+    assert EVERYTHING.items() <= made["spec"].items()
+    assert not decode_pool(json.dumps(made).encode()).invalid
+
+
+@pytest.mark.parametrize(
+    ("spec", "complaint"),
+    [
+        ({"minNodes": 5}, "minNodes must not be above maxNodes"),
+        ({"maxNodes": None}, "maxNodes: Required"),
+        ({"machineSets": []}, "at least 1"),
+        ({"machineSets": ["a", "a"]}, "named twice"),
+        ({"idleTimeout": "10 minutes"}, "must be a duration"),
+        ({"readyTimeout": "0s"}, "longer than zero"),
+        ({"mode": "Off"}, "supported values"),
+        ({"hourlyPrices": {"other": 1}}, "one of machineSets"),
+        ({"schedule": [WINDOW | {"minNodes": 5}]}, "must not be above maxNodes"),
+        ({"schedule": [WINDOW | {"start": "8am"}]}, "start"),
+        ({"node": {"allocatable": {"memory": "2GB"}}}, "memory"),
+        ({"wakeFor": {"podSelector": {"matchExpressions": [{"key": "a", "operator": "In"}]}}}, "need values"),
+    ],
+)
+def test_a_bad_spec_is_refused(served, spec, complaint):
+    with pytest.raises(ApiError, match=complaint):
+        create(served, "bad", **spec)
+
+
+def test_status_is_stored_whole_and_fills_the_columns(served):
+    snapshot = one_node(pod("bare", gpus=0, node="node"), pending_pod(cpu=47), idle_timeout=0)
+    made = plan(snapshot, NOW)
+    record, decision = PoolRecord(snapshot.pools[0]), encode_decision(made.resizes[0], NOW)
+    status = encode_status(record, made.pools[0], made, NOW, dry_run=True, decision=decision)
+    assert {"advice", "heldNodes", "lastDecision", "memory"} <= status.keys()
+    create(served, "tuning")
+    assert served.patch("GPUPool", "tuning", {"status": status}, subresource="status")["status"] == status
+    row = served.kubectl("get", "gpupool", "tuning", "--no-headers").split()
+    assert row[:-1] == ["tuning", "Scale", "0", "4", "1", "1", "4", "0", "1", "True"]
+
+
+def test_oc_explain_has_words_for_every_field():
+    def undescribed(schema):
+        for name, field in schema.get("properties", {}).items():
+            yield from [] if field.get("description") else [name]
+            yield from undescribed(field.get("items", field))
+
+    schema = yaml.safe_load(CRD.read_text())["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+    assert list(undescribed(schema)) == ["apiVersion", "kind", "metadata"]
