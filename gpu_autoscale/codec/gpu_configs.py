@@ -1,6 +1,5 @@
 """The YAML files in the GPU Operator's ConfigMaps: mig-parted layouts and device plugin configs."""
 
-from functools import lru_cache
 from typing import Annotated, Literal, TypeVar
 
 import msgspec
@@ -48,13 +47,11 @@ class _PluginConfig(Wire):
     sharing: _Sharing = msgspec.field(default_factory=_Sharing)
 
 
-@lru_cache(maxsize=16)
 def parse_layouts(text: str) -> FrozenMap[tuple[MigRule, ...]]:
     """Raises UserError."""
     return FrozenMap({name: tuple(map(_rule, rules)) for name, rules in _parse(text, _Layouts).mig_configs.items()})
 
 
-@lru_cache(maxsize=256)
 def parse_sharing(text: str) -> Sharing:
     """Raises UserError."""
     sharing = _parse(text, _PluginConfig).sharing

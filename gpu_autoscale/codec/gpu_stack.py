@@ -1,6 +1,7 @@
 """The ClusterPolicy, the ConfigMaps that it names, and KubeletConfigs."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 from typing import TypeVar
 
 import msgspec
@@ -154,11 +155,10 @@ def assemble_gpu_stack(
     }
 
     def read(parse: Callable[[str], _Parsed], name: str, key: str, noted_as: str) -> _Parsed | None:
-        try:
-            return parse(files[name].get(key, ""))
-        except UserError as error:
-            unreadable[noted_as] = f"{key} in ConfigMap {name} cannot be read: {error.cause}"
-            return None
+        parsed, problem = _attempt(parse, files[name].get(key, ""))
+        if problem:
+            unreadable[noted_as] = f"{key} in ConfigMap {name} cannot be read: {problem}"
+        return parsed
 
     layouts_in, sharing_in = stack.mig_config_map, stack.sharing_config_map
     layouts = read(parse_layouts, layouts_in, _LAYOUTS_KEY, layouts_in) if layouts_in in files else None
@@ -172,3 +172,12 @@ def assemble_gpu_stack(
             kubelets=tuple(kubelets),
         )
     )
+
+
+@lru_cache(maxsize=64)
+def _attempt(parse: Callable[[str], _Parsed], text: str) -> tuple[_Parsed | None, str]:
+    """YAML is slow to parse, so failures are remembered too."""
+    try:
+        return parse(text), ""
+    except UserError as error:
+        return None, error.cause

@@ -5,10 +5,11 @@ from typing import Any
 
 import msgspec
 
-from gpu_autoscale.codec.meta import Wire
+from gpu_autoscale.codec.meta import Wire, decoder
 from gpu_autoscale.model.base import FrozenMap
 from gpu_autoscale.model.machines import Template
 from gpu_autoscale.model.quantities import CPU, DISK, GIB, MEMORY, MIB
+from gpu_autoscale.model.shapes import digest
 
 
 class _Placement(Wire):
@@ -40,9 +41,8 @@ class _AttachedGpus(Wire):
 
 
 class ProviderSpec(Wire):
-    """The fields of every platform. They do not clash, and `kind` is optional."""
+    """The fields of every platform. They do not clash."""
 
-    kind: str = ""
     region: str = ""
     zone: str | int = ""  # a bare number in YAML, on Azure
     # AWS
@@ -75,12 +75,23 @@ class ProviderSpec(Wire):
     host_selector: dict[str, Any] | None = None
 
 
-def machine_of(spec: ProviderSpec) -> Template:
-    """The part of a Template that comes from the providerSpec. An unknown platform gives an empty one."""
+_provider_spec = decoder(ProviderSpec)
+
+
+def machine_of(value: Mapping[str, Any]) -> Template:
+    """The part of a Template that comes from the providerSpec. An unknown platform gives little but a fingerprint."""
+    kind = str(value.get("kind") or "").lower()
     for platform, (telltale, read) in _PLATFORMS.items():
-        if spec.kind.lower().startswith(platform.lower()) or (not spec.kind and getattr(spec, telltale) not in _UNSET):
-            return msgspec.structs.replace(read(spec), platform=platform)
-    return Template()
+        if kind.startswith(platform.lower()) or (not kind and telltale in value):
+            spec = _provider_spec(msgspec.json.encode(value))
+            found = read(spec)
+            # Only what shapes a node, so that a new boot image or tag does not change it.
+            fingerprint = digest(
+                (platform, found.instance_type, str(spec.zone) or found.zone, found.spot, found.capacity),
+                (found.gpus, found.attached_gpu, spec.template, spec.host_selector or None),
+            )
+            return msgspec.structs.replace(found, platform=platform, fingerprint=fingerprint)
+    return Template(fingerprint=digest(kind, [value.get(key) for key in _OTHER_SIZES]))
 
 
 def _sizes(amounts: Mapping[str, int]) -> FrozenMap[int]:
@@ -131,13 +142,13 @@ def _ibm_cloud(spec: ProviderSpec) -> Template:
     return Template(instance_type=spec.profile, region=spec.region, zone=str(spec.zone))
 
 
-_UNSET = (None, "", 0)
+_OTHER_SIZES = ("flavor", "gpus", "vcpuSockets", "vcpusPerSocket", "memorySize")  # on OpenStack and Nutanix
 # By the start of `kind`: the field that gives the platform away when there is no kind, and how to read it.
 _PLATFORMS: dict[str, tuple[str, Callable[[ProviderSpec], Template]]] = {
-    "AWS": ("instance_type", _aws),
-    "Azure": ("vm_size", _azure),
-    "GCP": ("machine_type", _gcp),
-    "VSphere": ("cpus", _vsphere),
+    "AWS": ("instanceType", _aws),
+    "Azure": ("vmSize", _azure),
+    "GCP": ("machineType", _gcp),
+    "VSphere": ("numCPUs", _vsphere),
     "IBMCloud": ("profile", _ibm_cloud),
-    "BareMetal": ("host_selector", lambda _: Template()),
+    "BareMetal": ("hostSelector", lambda _: Template()),
 }

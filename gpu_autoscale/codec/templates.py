@@ -1,12 +1,13 @@
 """A Machine's spec, and the capacity annotations of a MachineSet."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import msgspec
 
 from gpu_autoscale.codec.meta import ObjectMeta, Wire, labels_of
 from gpu_autoscale.codec.nodes import WireTaint
-from gpu_autoscale.codec.provider_specs import ProviderSpec, machine_of
+from gpu_autoscale.codec.provider_specs import machine_of
 from gpu_autoscale.model.base import FrozenMap
 from gpu_autoscale.model.errors import UserError
 from gpu_autoscale.model.machines import INTERRUPTIBLE, Hints, Template
@@ -21,7 +22,7 @@ _LARGEST = 2**63 - 1  # as in Kubernetes
 
 
 class _Provider(Wire):
-    value: ProviderSpec = msgspec.field(default_factory=ProviderSpec)
+    value: dict[str, Any] = {}
 
 
 class MachineSpec(Wire):
@@ -31,13 +32,9 @@ class MachineSpec(Wire):
 
 
 def spec_fingerprint(spec: MachineSpec) -> str:
-    """Equal for a template and the Machines made from it. It covers only what shapes a node, so that a new boot
-    image or tag does not change it."""
-    provider = spec.provider_spec.value
-    machine = machine_of(provider)
+    """Equal for a template and the Machines made from it."""
     return digest(
-        (machine.platform, machine.instance_type, str(provider.zone) or machine.zone, machine.spot, machine.capacity),
-        (machine.gpus, machine.attached_gpu, provider.template, provider.host_selector or None),
+        machine_of(spec.provider_spec.value).fingerprint,
         {key: value for key, value in spec.metadata.labels.items() if key != INTERRUPTIBLE},  # the provider adds it
         sorted((taint.key, taint.value, taint.effect) for taint in spec.taints),
     )

@@ -12,7 +12,7 @@ from gpu_autoscale.model.machines import Hints, Template
 from gpu_autoscale.model.quantities import GPU, MIB, Resources
 from gpu_autoscale.model.shapes import LearnedShape, Shape, ShapeOverride, Source
 from gpu_autoscale.planner.shapes.hardware import Figure, hardware_of, identify
-from gpu_autoscale.planner.shapes.mig import UnknownLayout, layout_name, profile_of, slice_memory_mib
+from gpu_autoscale.planner.shapes.mig import UnknownLayout, layout_name, partition, profile_of, slice_memory_mib
 from gpu_autoscale.planner.shapes.offer import Plugin, UnknownConfig, sharing_of
 from gpu_autoscale.planner.shapes.resources import (
     accelerators_in,
@@ -116,7 +116,7 @@ def described(shape: Shape, model: GpuModel | None, stack: GpuStack) -> Shape:
     """Adds what its accelerator resources stand for: slices, shares, and how much memory."""
     labels, sharing = shape.labels, sharing_of(shape.labels, stack) or Sharing()
     plain_names = {resource: resource.removesuffix(SHARED_SUFFIX) for resource in shape.accelerators}
-    single = _single_profile(labels, model, stack) if GPU in plain_names.values() else ""
+    single = _single_profile(shape, model, stack) if GPU in plain_names.values() else ""
     profiles = {resource: single if plain == GPU else profile_of(plain) for resource, plain in plain_names.items()}
     shared = any(
         plain != resource or plain in sharing.replicas or label_number(labels, f"{plain}.replicas") > 1
@@ -138,10 +138,12 @@ def described(shape: Shape, model: GpuModel | None, stack: GpuStack) -> Shape:
     )
 
 
-def _single_profile(labels: Labels, model: GpuModel | None, stack: GpuStack) -> str:
+def _single_profile(shape: Shape, model: GpuModel | None, stack: GpuStack) -> str:
     """The slice that nvidia.com/gpu stands for, by the product label or else by the layout."""
-    layout = layout_name(labels, stack)
-    if sliced_profile(labels) or not layout or stack.mig_strategy != "single" or (model and not model.mig):
-        return sliced_profile(labels)
-    rules = stack.mig_layouts.get(layout, ())
-    return next((profile for rule in rules for profile in rule.slices), layout.removeprefix("all-"))
+    labelled, layout = sliced_profile(shape.labels), layout_name(shape.labels, stack)
+    if labelled or stack.mig_strategy != "single":
+        return labelled
+    try:
+        return next(iter(partition(layout, shape.gpus, model, stack).slices), "")
+    except UnknownLayout:
+        return layout

@@ -87,6 +87,7 @@ def _still_whole(node: Node, offered: Resources, shape: Shape, stack: GpuStack) 
     sharing = sharing_of(node.labels, stack)
     count = offered.get(GPU, 0) + offered.get(GPU + SHARED_SUFFIX, 0)
     whole = shape.gpus * (sharing.replicas.get(GPU, 1) if sharing else 1)
+    expected = sum(shape.accelerators.values())
     if count == whole:
-        return whole != sum(shape.accelerators.values()) or MIG_STATE not in node.labels
-    return count < whole and MIG_STATE not in node.labels and not sliced_profile(node.labels)
+        return whole != expected or MIG_STATE not in node.labels
+    return MIG_STATE not in node.labels and not sliced_profile(node.labels) and count != expected

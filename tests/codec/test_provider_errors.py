@@ -1,0 +1,72 @@
+"""Quota errors and stock-outs on each cloud, told from faults that pass."""
+
+import json
+
+import pytest
+
+from gpu_autoscale.codec.machines import decode_machine
+
+REFUSALS = [
+    ("Quota", "error launching instance: You have requested more vCPU capacity than your current vCPU limit"),
+    ("Quota", "error launching instance: Max spot instance count exceeded"),
+    (
+        "Quota",
+        'failed to reconcile machine: Code="OperationNotAllowed" Message="it results in exceeding approved quota"',
+    ),
+    ("Quota", "Quota exceeded. Metric: NVIDIA_A100_GPUS. Usage: 8. Limit: 8."),
+    (
+        "Quota",
+        "error launching instance: googleapi: Error 403: Quota 'GPUS_ALL_REGIONS' exceeded. Limit: 0.0 globally.",
+    ),
+    ("Capacity", "error creating EC2 instance: InsufficientInstanceCapacity"),
+    ("Capacity", "We currently do not have sufficient p5.48xlarge capacity in the Availability Zone you requested"),
+    ("Capacity", "There is no Spot capacity available that matches your request."),
+    ("Capacity", 'failed to reconcile machine: Code="SkuNotAvailable"'),
+    ("Capacity", 'Code="ZonalAllocationFailed" Message="Allocation failed."'),
+    ("Capacity", "AcceleratorType nvidia-tesla-t4 not available in the zone us-east1-b"),
+    ("Capacity", "ZONE_RESOURCE_POOL_EXHAUSTED_WITH_DETAILS"),
+    ("Capacity", "can't find created instance"),
+    ("Capacity", "No available BareMetalHost found"),
+]
+PASSING = [
+    "error creating EC2 instance: RequestLimitExceeded: Request limit exceeded.",
+    "Throttling: Rate exceeded",
+    'StatusCode=429 Code="OperationNotAllowed" Message="too many requests have been received"',
+    "googleapi: Error 403: Quota exceeded for quota metric 'Queries' and limit 'Queries per minute', rateLimitExceeded",
+    "InternalError: An internal error has occurred",
+    "dial tcp: i/o timeout",
+]
+
+
+def error_of(**status):
+    return decode_machine(json.dumps({"metadata": {"name": "gpu-x"}, "status": status}).encode()).error
+
+
+def retrying(message, status="False", reason="MachineCreationFailed", **fields):
+    condition = {"type": "MachineCreated", "status": status, "reason": reason, "message": message}
+    return error_of(**{"phase": "Provisioning", "providerStatus": {"conditions": [condition]}, **fields})
+
+
+@pytest.mark.parametrize(("kind", "message"), REFUSALS)
+def test_a_refusal_is_an_error_whether_or_not_the_provider_gives_up(kind, message):
+    for found in (
+        error_of(phase="Failed", errorReason="InvalidConfiguration", errorMessage=message),
+        retrying(message),
+    ):
+        assert (found.kind, found.message) == (kind, message)
+
+
+@pytest.mark.parametrize("message", PASSING)
+def test_a_passing_fault_is_an_error_only_once_the_machine_has_failed(message):
+    assert retrying(message) is None
+    assert error_of(phase="Failed", errorMessage=message).kind == "Other"
+
+
+def test_an_old_complaint_is_over_once_the_machine_exists():
+    assert retrying("InsufficientInstanceCapacity", phase="Running", nodeRef={"name": "ip-1"}) is None
+    assert retrying("InsufficientInstanceCapacity", status="True", reason="MachineCreationSucceeded") is None
+
+
+def test_a_failure_always_has_words_and_never_too_many():
+    assert error_of(phase="Failed").message == "the provider gave no reason"
+    assert error_of(phase="Failed", errorMessage="bad\n\timage " * 9000).message == ("bad image " * 40)
