@@ -61,7 +61,8 @@ def test_it_says_what_holds_an_idle_node_and_since_when():
     [resting(), one_node(node={"hold_until": NOW + 900}, idle_timeout=0), asleep(pending_pod(), paused=True)],
 )
 def test_time_alone_does_not_change_it(snapshot):
-    snapshot = replace(snapshot, memory=plan(snapshot, NOW).memory)
+    for earlier in (NOW - 300, NOW):  # until the node's shape has been learned
+        snapshot = replace(snapshot, memory=plan(snapshot, earlier).memory)
     first = status(snapshot, NOW + 0.7)
     assert status(snapshot, NOW + 200, before=first) == first
 

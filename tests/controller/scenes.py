@@ -18,7 +18,7 @@ def one_node(*pods, node=None, **pool):
     return Snapshot(
         pools=[builders.pool(**pool)],
         machine_sets=[builders.machine_set(replicas=1)],
-        machines=[builders.machine(node="node", usable_at=NOW)],
+        machines=[builders.machine(node="node", usable_at=NOW - 3600)],
         nodes=[builders.node(**(node or {}))],
         pods=pods,
     )
