@@ -4,8 +4,10 @@ from collections.abc import Iterable, Sequence
 
 from gpu_autoscale.model.base import Labels
 from gpu_autoscale.model.nodes import Taint
-from gpu_autoscale.model.pods import Needs, NodeTerm, Toleration
-from gpu_autoscale.model.selectors import selects
+from gpu_autoscale.model.pods import HostPort, Needs, NodeTerm, Toleration
+from gpu_autoscale.model.selectors import Requirement, selects
+
+Unmet = tuple[Requirement | None, str | None]  # a requirement that a node fails, and the value that it has
 
 
 def tolerates(tolerations: Iterable[Toleration], taint: Taint) -> bool:
@@ -35,3 +37,26 @@ def any_term_matches(terms: Sequence[NodeTerm], labels: Labels, name: str = "") 
         (term.labels or term.fields) and selects(term.labels, labels) and selects(term.fields, {"metadata.name": name})
         for term in terms
     )
+
+
+def unmet_by_node(needs: Needs, labels: Labels, name: str) -> Unmet:
+    """What to tell someone about a node that `node_matches` refused."""
+    for key, value in needs.node_selector.items():
+        if labels.get(key) != value:
+            return Requirement(key, "In", (value,)), labels.get(key)
+    return unmet_in_terms(needs.node_affinity, labels, name)
+
+
+def unmet_in_terms(terms: Sequence[NodeTerm], labels: Labels, name: str) -> Unmet:
+    for term in terms:
+        for requirements, values in ((term.labels, labels), (term.fields, {"metadata.name": name})):
+            for requirement in requirements:
+                if not requirement.matches(values):
+                    return requirement, values.get(requirement.key)
+    return None, None
+
+
+def ports_clash(one: HostPort, other: HostPort) -> bool:
+    """An empty address is every address."""
+    overlap = one.address == other.address or not one.address or not other.address
+    return one.port == other.port and one.protocol == other.protocol and overlap

@@ -1,0 +1,245 @@
+"""Why a pod does not fit a node. Each reads as a clause after "pool tuning: " or "node worker-3: "."""
+
+from typing import ClassVar
+
+from gpu_autoscale.model.devices import DEVICES
+from gpu_autoscale.model.nodes import Taint
+from gpu_autoscale.model.quantities import CPU, DISK, GIB, GPU, MIB, PODS, is_bytes
+from gpu_autoscale.model.reasons import Reason
+from gpu_autoscale.model.selectors import Requirement
+from gpu_autoscale.model.text import count
+
+_LONGEST_QUOTE = 200
+_WANTS = {"In": "to be", "NotIn": "not to be", "Gt": "to be above", "Lt": "to be below"}
+
+
+def amount_words(resource: str, amount: int) -> str:
+    """`2 GPUs`, `0.5 CPUs`, `16 GiB of memory`, `3 amd.com/gpu`."""
+    if is_bytes(resource):
+        return f"{_figure(resource, amount)} of {'local disk' if resource == DISK else resource}"
+    noun = {CPU: "CPU", GPU: "GPU", DEVICES: "device"}.get(resource)
+    return count(amount / 1000 if resource == CPU else amount, noun) if noun else f"{amount:,} {resource}"
+
+
+def _figure(resource: str, amount: int) -> str:
+    if not is_bytes(resource):
+        return f"{amount / 1000:,g}" if resource == CPU else f"{amount:,}"
+    return f"{round(amount / GIB, 2):,g} GiB" if amount >= GIB else f"{round(amount / MIB, 2):,g} MiB"
+
+
+def _unmet(requirement: Requirement, has: str | None) -> str:
+    verb = _WANTS.get(requirement.operator)
+    presence = "to be set" if requirement.operator == "Exists" else "to be absent"
+    wanted = f"{verb} {' or '.join(value or 'empty' for value in requirement.values)}" if verb else presence
+    found = "the node has no such label" if has is None else f"the node's is {has or 'empty'}"
+    return f"{requirement.key} {wanted}, and {found}"
+
+
+def _quoted(expression: str) -> str:
+    text = " ".join(expression.split())
+    return f"`{text}`" if len(text) <= _LONGEST_QUOTE else f"`{text[:_LONGEST_QUOTE]}...`"
+
+
+class TooWide(Reason, frozen=True):
+    resource: str
+    needed: int
+    has: int
+
+    def words(self, now: float) -> str:
+        return f"it needs {amount_words(self.resource, self.needed)} on one node, and the node has {self.has}"
+
+
+class NoSuchResource(Reason, frozen=True):
+    resource: str
+    needed: int
+    offers: tuple[str, ...] = ()
+
+    def words(self, now: float) -> str:
+        instead = f"offers only {', '.join(self.offers)}" if self.offers else "has none"
+        return f"it needs {amount_words(self.resource, self.needed)}, and the node {instead}"
+
+
+class NoRoom(Reason, frozen=True):
+    resource: str
+    needed: int
+    free: int
+
+    def words(self, now: float) -> str:
+        if self.resource == PODS:
+            return "the node runs as many pods as it may"
+        free = _figure(self.resource, self.free)
+        left = "slightly less" if free == _figure(self.resource, self.needed) else free if self.free else "none"
+        return f"it needs {amount_words(self.resource, self.needed)}, and the node has {left} free"
+
+
+class OnlySlices(Reason, frozen=True):
+    needed: int
+    profiles: tuple[str, ...] = ()
+    selectable: bool = False  # the slices go by the name of whole GPUs
+
+    def words(self, now: float) -> str:
+        profiles = f" ({', '.join(self.profiles)})" if self.profiles else ""
+        cure = "; if slices will do, select the node by its nvidia.com/mig.config label" if self.selectable else ""
+        return f"it needs {count(self.needed, 'whole GPU')}, and the node has only MIG slices{profiles}{cure}"
+
+
+class OneSharePerContainer(Reason, frozen=True):
+    resource: str
+    needed: int
+
+    def words(self, now: float) -> str:
+        return (
+            f"one container asks for {amount_words(self.resource, self.needed)}, and the node's shared GPUs "
+            "fail any request for more than 1"
+        )
+
+
+class NodeCordoned(Reason, frozen=True):
+    def words(self, now: float) -> str:
+        return "the node is cordoned"
+
+
+class TaintNotTolerated(Reason, frozen=True):
+    taint: Taint
+
+    def words(self, now: float) -> str:
+        value = f"={self.taint.value}" if self.taint.value else ""
+        return f"it does not tolerate the taint {self.taint.key}{value}:{self.taint.effect}"
+
+
+class LabelMismatch(Reason, frozen=True):
+    requirement: Requirement | None  # None for an affinity whose terms are all empty
+    has: str | None = None
+
+    def words(self, now: float) -> str:
+        if self.requirement is None:
+            return "its node affinity is empty, which selects no node"
+        return f"it needs {_unmet(self.requirement, self.has)}"
+
+
+class PortTaken(Reason, frozen=True):
+    port: int
+    protocol: str
+
+    def words(self, now: float) -> str:
+        return f"it needs host port {self.port}/{self.protocol}, which another pod on the node has"
+
+
+class NoTopologyLabel(Reason, frozen=True):
+    key: str
+
+    def words(self, now: float) -> str:
+        return f"its affinity or spread goes by the label {self.key}, which the node does not have"
+
+
+class AffinityUnmet(Reason, frozen=True):
+    key: str
+    domain: str
+
+    def words(self, now: float) -> str:
+        return f"its pod affinity needs a matching pod where {self.key} is {self.domain}, and there is none"
+
+
+class AntiAffinityConflict(Reason, frozen=True):
+    key: str
+    domain: str
+    pods: int
+    theirs: bool = False  # the rule is on the other pods
+
+    def words(self, now: float) -> str:
+        pods, place = count(self.pods, "pod"), f"where {self.key} is {self.domain}"
+        if self.theirs:
+            return f"the anti-affinity of {pods} {place} keeps it away"
+        return f"its anti-affinity keeps it away from {pods} {place}"
+
+
+class SpreadTooUneven(Reason, frozen=True):
+    key: str
+    domain: str
+    skew: int
+    max_skew: int
+
+    def words(self, now: float) -> str:
+        return f"its spread over {self.key} allows a skew of {self.max_skew}, and {self.domain} would have {self.skew}"
+
+
+class VolumeElsewhere(Reason, frozen=True):
+    claim: str
+    requirement: Requirement | None = None
+    has: str | None = None
+
+    def words(self, now: float) -> str:
+        if self.requirement is None:
+            return f"no volume for its claim {self.claim} can be had on the node"
+        return f"its volume {self.claim} needs {_unmet(self.requirement, self.has)}"
+
+
+class VolumeInUse(Reason, frozen=True):
+    claim: str
+    pod: str
+
+    def words(self, now: float) -> str:
+        return f"its volume claim {self.claim} is ReadWriteOncePod, and pod {self.pod} has it"
+
+
+class VolumeNotBound(Reason, frozen=True):
+    warning: ClassVar[bool] = True
+    claim: str
+
+    def words(self, now: float) -> str:
+        return f"its volume claim {self.claim} has no volume yet, and a new node would not give it one"
+
+
+class MissingObject(Reason, frozen=True):
+    warning: ClassVar[bool] = True
+    kind: str  # PersistentVolumeClaim, PersistentVolume, ResourceClaim, ResourceClaimTemplate or DeviceClass
+    name: str
+    deleting: bool = False
+
+    def words(self, now: float) -> str:
+        return f"its {self.kind} {self.name} {'is being deleted' if self.deleting else 'does not exist'}"
+
+
+class ClaimElsewhere(Reason, frozen=True):
+    claim: str
+
+    def words(self, now: float) -> str:
+        return f"its ResourceClaim {self.claim} has its devices on another node"
+
+
+class NoDevicesKnown(Reason, frozen=True):
+    device_class: str
+
+    def words(self, now: float) -> str:
+        return (
+            f"it claims devices of class {self.device_class}, and the node is not known to publish any "
+            "(a pool can declare them in spec.node.devices)"
+        )
+
+
+class DevicesDoNotMatch(Reason, frozen=True):
+    device_class: str
+    needed: int
+    matching: int
+    free: int
+
+    def words(self, now: float) -> str:
+        wanted = f"it claims {count(self.needed, 'device')} of class {self.device_class}"
+        if self.free >= self.needed:
+            return f"{wanted}, which cannot be had together with the rest of its claims and their constraints"
+        found = f"{self.matching} that match, {self.free} of them free" if self.matching else "none that match"
+        return f"{wanted}, and the node has {found}"
+
+
+class SelectorNotEvaluated(Reason, frozen=True):
+    expression: str
+
+    def words(self, now: float) -> str:
+        return f"its device selector {_quoted(self.expression)} cannot be evaluated from what is known of the devices"
+
+
+class DevicesPresumed(Reason, frozen=True):
+    driver: str
+
+    def words(self, now: float) -> str:
+        return f"no node has shown yet whether it publishes devices of driver {self.driver}"

@@ -1,0 +1,160 @@
+"""CEL as Kubernetes offers it to device selectors: the `device` variable, quantities, versions and strings."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cache, lru_cache
+from itertools import pairwise
+from typing import Any
+
+import celpy
+from celpy.adapter import json_to_cel
+from celpy.celparser import CELParseError
+from celpy.celtypes import BoolType, DoubleType, IntType, ListType, MapType, StringType
+
+from gpu_autoscale.model.devices import Device
+from gpu_autoscale.model.errors import UserError
+from gpu_autoscale.model.quantities import parse_quantity
+
+# Anyone who can make a claim writes these expressions, and the interpreter is slow.
+MOST_STEPS = 50_000
+_LOOP = re.compile(r"\.\s*(?:all|exists|exists_one|map|filter)\s*\(")
+_BIND = re.compile(r"\bcel\s*\.\s*bind\s*\(")
+_TOKEN = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|[][(){},]""")
+_VERSION = re.compile(r"(\d+)\.(\d+)\.(\d+)(?:-([\w.-]+))?(?:\+[\w.-]+)?")
+
+
+@dataclass(frozen=True)
+class _Quantity:
+    value: Fraction
+
+
+class _ByDomain(MapType):
+    """A domain that the device lacks is an empty map, not an error."""
+
+    def __getitem__(self, key: Any) -> Any:
+        return super().__getitem__(key) if key in self else MapType()
+
+
+@lru_cache(maxsize=4096)
+def evaluate(expression: str, device: Device) -> bool | None:
+    program = _program(expression)
+    if program is None:
+        return None
+    try:
+        variable = {
+            "driver": StringType(device.driver),
+            "attributes": _by_domain(device.driver, device.attributes, json_to_cel),
+            "capacity": _by_domain(device.driver, device.capacity, _quantity),
+        }
+        verdict = program.evaluate({"device": MapType({StringType(name): each for name, each in variable.items()})})
+    except Exception:  # the interpreter lets errors of many types through, and each means "cannot tell"
+        return None
+    return bool(verdict) if isinstance(verdict, BoolType | bool) else None
+
+
+@cache
+def _environment() -> celpy.Environment:
+    return celpy.Environment()
+
+
+@lru_cache(maxsize=256)
+def _program(expression: str) -> celpy.Runner | None:
+    turns = expression.count(",") + 8  # of one loop, over a list in the expression or a device's attributes
+    if len(expression) * turns ** len(_LOOP.findall(expression)) > MOST_STEPS:
+        return None
+    try:
+        return _environment().program(_environment().compile(_without_bind(expression)), functions=_FUNCTIONS)
+    except (CELParseError, RecursionError, ValueError):
+        return None
+
+
+def _without_bind(expression: str) -> str:
+    """`cel.bind(x, value, body)`, which the library lacks, as the equivalent `[value].map(x, body)[0]`."""
+    while found := _BIND.search(expression):
+        depth, cuts = 0, [found.end() - 1]
+        for token in _TOKEN.finditer(expression, found.end()):
+            depth += (token[0] in "([{") - (token[0] in ")]}")
+            if depth < 0 or (depth == 0 and token[0] == ","):
+                cuts.append(token.start())
+            if depth < 0:
+                break
+        name, value, body = (expression[start + 1 : end] for start, end in pairwise(cuts))
+        expression = f"{expression[: found.start()]}[{value}].map({name}, {body})[0]{expression[cuts[-1] + 1 :]}"
+    return expression
+
+
+def _by_domain(driver: str, values: Mapping[str, Any], convert: Callable[[Any], Any]) -> MapType:
+    """A name with no domain belongs to the driver's."""
+    domains: dict[StringType, MapType] = {}
+    for qualified, value in values.items():
+        domain, _, name = qualified.rpartition("/")
+        domains.setdefault(StringType(domain or driver), MapType())[StringType(name)] = convert(value)
+    return _ByDomain(domains)
+
+
+def _quantity(text: str) -> _Quantity:
+    return _Quantity(parse_quantity(str(text)))
+
+
+def _number(value: _Quantity | int) -> Fraction:
+    return value.value if isinstance(value, _Quantity) else Fraction(int(value))
+
+
+def _version(text: str) -> tuple[Any, ...]:
+    """In the order of semver.org: a pre-release comes before its release, and its numbers before its words."""
+    if not (found := _VERSION.fullmatch(text)):
+        raise ValueError("not a version")
+    parts = [(0, int(part)) if part.isdecimal() else (1, part) for part in (found[4] or "").split(".")]
+    return int(found[1]), int(found[2]), int(found[3]), not found[4], parts
+
+
+def _semver(text: str, normalize: bool = False) -> StringType:
+    """A version stays text, as it is in a Device."""
+    if normalize and re.fullmatch(r"v?\d+(\.\d+){0,2}", text):
+        numbers = [*map(int, text.removeprefix("v").split(".")), 0, 0]
+        text = ".".join(map(str, numbers[:3]))
+    _version(text)
+    return StringType(text)
+
+
+def _compare(left: Any, right: Any) -> int:
+    one, other = ((each.value,) if isinstance(left, _Quantity) else _version(each) for each in (left, right))
+    return int(one > other) - int(one < other)
+
+
+def _parses(parse: Callable[..., Any]) -> Callable[..., BoolType]:
+    def test(*arguments: Any) -> BoolType:
+        try:
+            parse(*arguments)
+        except (UserError, ValueError):
+            return BoolType(False)
+        return BoolType(True)
+
+    return test
+
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "compareTo": lambda left, right: IntType(_compare(left, right)),
+    "isGreaterThan": lambda left, right: BoolType(_compare(left, right) > 0),
+    "isLessThan": lambda left, right: BoolType(_compare(left, right) < 0),
+    "quantity": _quantity,
+    "isQuantity": _parses(_quantity),
+    "isInteger": lambda quantity: BoolType(quantity.value.denominator == 1),
+    "asInteger": lambda quantity: IntType(str(quantity.value)),
+    "asApproximateFloat": lambda quantity: DoubleType(float(quantity.value)),
+    "sign": lambda quantity: IntType((quantity.value > 0) - (quantity.value < 0)),
+    "add": lambda left, right: _Quantity(left.value + _number(right)),
+    "sub": lambda left, right: _Quantity(left.value - _number(right)),
+    "semver": _semver,
+    "isSemver": _parses(_semver),
+    "major": lambda version: IntType(_version(version)[0]),
+    "minor": lambda version: IntType(_version(version)[1]),
+    "patch": lambda version: IntType(_version(version)[2]),
+    "lowerAscii": lambda text: StringType(text.encode().lower().decode()),
+    "upperAscii": lambda text: StringType(text.encode().upper().decode()),
+    "trim": lambda text: StringType(text.strip()),
+    "indexOf": lambda text, part: IntType(text.find(part)),
+    "split": lambda text, separator: ListType([StringType(part) for part in text.split(separator)]),
+}
