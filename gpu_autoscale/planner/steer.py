@@ -1,4 +1,11 @@
-"""Steer new pods to the fuller nodes, so that the others drain by themselves."""
+"""Steer new pods to the nodes that will stay anyway, so that the others drain by themselves.
+
+The scheduler counts a node's PreferNoSchedule taints, and weighs the count three times as much as free CPU and
+memory. So a pool's nodes are ranked, and get from none to three taints: with more, the step from one grade to the
+next would no longer outweigh the scheduler's wish to spread.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
 
 from gpu_autoscale.model.actions import SetTaints
 from gpu_autoscale.model.machines import Stage
@@ -6,48 +13,90 @@ from gpu_autoscale.model.nodes import DOMAIN, FENCE, Node, Taint
 from gpu_autoscale.model.plan import Step
 from gpu_autoscale.model.pools import Mode
 from gpu_autoscale.planner.fleet import Fleet, Member, PoolState
+from gpu_autoscale.planner.market import node_costs
 
-DRAINING = Taint(f"{DOMAIN}/draining", effect="PreferNoSchedule")
+STEERING = tuple(Taint(f"{DOMAIN}/draining-{grade}", effect="PreferNoSchedule") for grade in (1, 2, 3))
+STICKINESS = 1.25  # a node needs this much more work than another to pass it by one grade
+CHANGES_PER_IDLE_TIMEOUT = 4
+WRITES_PER_PLAN = 20  # so that a large pool's taints never hold up a purchase
+YOUNG, AGE_POWER = 600, 0.25  # a job that has run for a day counts about 3.5 times as much as a new one
 
 
 def steer(fleet: Fleet) -> dict[str, float]:
     """Returns when each pool's taints last changed. Also lifts our taints from nodes that are no longer ours."""
-    steered_at = dict(fleet.snapshot.memory.scratch.steered_at)
-    wanted: dict[str, tuple[Taint, ...]] = {}
+    before = fleet.snapshot.memory.scratch.steered_at
+    grades: dict[str, int] = {}
+    regraded = []
     for name, state in fleet.pools.items():
-        members = [member for group in state.groups for member in group.members if _may_steer(member)]
-        current = {member.node.name: _steering(member.node) for member in members if member.node}
-        better = _choose(members, state)
-        if better != current and fleet.clock.passed(steered_at.get(name, 0) + state.pool.idle_timeout / 4):
-            current, steered_at[name] = better, fleet.clock.now
-        wanted |= current
+        nodes = dict(_open_nodes(state)) if state.pool.steer else {}
+        current = {node.name: _grade(node) if _may_drain(member) else 0 for member, node in nodes.items()}
+        wanted = _grades(nodes, state, fleet) if len(nodes) > 1 else dict.fromkeys(current, 0)
+        pause = state.pool.idle_timeout / CHANGES_PER_IDLE_TIMEOUT
+        if wanted != current and fleet.clock.passed(before.get(name, 0) + pause):
+            current = wanted
+            regraded.append(name)
+        grades |= current
+    writes = list(_writes(grades, fleet))
+    fleet.steps += [Step((write,)) for write in writes[:WRITES_PER_PLAN]]
+    finished = dict.fromkeys(regraded, fleet.clock.now) if len(writes) <= WRITES_PER_PLAN else {}
+    return {name: at for name, at in before.items() if name in fleet.pools} | finished
+
+
+def _open_nodes(state: PoolState) -> Iterator[tuple[Member, Node]]:
+    for group in state.groups:
+        for member in group.members:
+            node = member.node
+            if node and member.in_service and not (node.cordoned or node.updating or member.fenced):
+                yield member, node
+
+
+def _may_drain(member: Member) -> bool:
+    kept = member.node is not None and member.node.scale_down_disabled
+    return member.group.ours and member.group.mode is Mode.SCALE and not kept
+
+
+def _grade(node: Node) -> int:
+    return sum(taint.ours and taint.key != FENCE.key for taint in node.taints)
+
+
+def _grades(nodes: Mapping[Member, Node], state: PoolState, fleet: Fleet) -> dict[str, int]:
+    """Nodes that cannot go, and those that make up the floor, get no taint. The rest share the grades evenly."""
+    ranked = _rank([member for member in nodes if _may_drain(member)], nodes, state, fleet)
+    fixed = len(nodes) - len(ranked)
+    draining = ranked[max(1, state.floor, fixed) - fixed :]
+    grades = {node.name: 0 for node in nodes.values()}
+    for place, member in enumerate(draining, 1):
+        share = place * (len(STEERING) + 1) // (len(draining) + 1)
+        grades[nodes[member].name] = max(min(place, share), 1 if fixed else 0)
+    return grades
+
+
+def _rank(members: Sequence[Member], nodes: Mapping[Member, Node], state: PoolState, fleet: Fleet) -> list[Member]:
+    """Best kept first: most GPUs at work, on the oldest jobs, at the lowest price for a GPU."""
+    # Ages are taken when the latest job started, and not now, so that a quiet pool's ranking never drifts.
+    latest = max((pod.started or pod.created for member in members for pod in member.work), default=0)
+    costs = node_costs(state.groups) if len(state.groups) > 1 else {}
+
+    def order(member: Member) -> tuple[float, int, float, str]:
+        work = sum(
+            fleet.fitter.gpus_of(pod) * (1 + (latest - (pod.started or pod.created)) / YOUNG) ** AGE_POWER
+            for pod in member.work
+        )
+        shape, grade = member.group.shape, _grade(nodes[member])
+        price = costs[member.group.name] / shape.gpus if costs and shape and shape.gpus else 1
+        return -work / price / STICKINESS**grade, grade, member.usable_at, member.name
+
+    return sorted(members, key=order)
+
+
+def _writes(grades: Mapping[str, int], fleet: Fleet) -> Iterator[SetTaints]:
     written = {action.node for step in fleet.steps for action in step.actions if isinstance(action, SetTaints)}
     for node in fleet.nodes.values():
-        if (node.taints or node.name in wanted) and node.name not in written:
-            _set(node, wanted.get(node.name, ()), fleet)
-    return {name: at for name, at in steered_at.items() if name in fleet.pools}
-
-
-def _may_steer(member: Member) -> bool:
-    group, node = member.group, member.node
-    steers = group.ours and group.pool is not None and group.pool.steer and group.mode is Mode.SCALE
-    return steers and member.in_service and node is not None and not (node.cordoned or node.updating or member.fenced)
-
-
-def _choose(members: list[Member], state: PoolState) -> dict[str, tuple[Taint, ...]]:
-    ranked = [m.node.name for m in sorted(members, key=lambda m: (-m.gpus_used, m.usable_at, m.name)) if m.node]
-    kept = max(1, state.floor, len(ranked) - max(1, len(ranked) // 3))
-    return {name: (DRAINING,) if index >= kept else () for index, name in enumerate(ranked)}
-
-
-def _steering(node: Node) -> tuple[Taint, ...]:
-    return tuple(taint for taint in node.taints if taint.ours and taint.key != FENCE.key)
-
-
-def _set(node: Node, steering: tuple[Taint, ...], fleet: Fleet) -> None:
-    member = fleet.members_by_node.get(node.name)
-    if member and (member.fenced or member.stage is Stage.DELETING):  # its taints are the removal's to change
-        return
-    if {taint.key for taint in node.taints if taint.ours} != {taint.key for taint in steering}:
-        taints = (*(taint for taint in node.taints if not taint.ours), *steering)
-        fleet.steps.append(Step((SetTaints(node.name, node.resource_version, taints),)))
+        steering = STEERING[: grades.get(node.name, 0)]
+        if not (steering or node.taints) or node.name in written:
+            continue
+        member = fleet.members_by_node.get(node.name)
+        if member and (member.fenced or member.stage is Stage.DELETING):  # its taints are the removal's to change
+            continue
+        if {taint.key for taint in node.taints if taint.ours} != {taint.key for taint in steering}:
+            yield SetTaints(node.name, node.resource_version, (*(t for t in node.taints if not t.ours), *steering))

@@ -10,14 +10,19 @@ from gpu_autoscale.simulator.history import FIRST_TIMESTAMP, Job
 SETTLING_SECONDS = 120
 
 
+def start_of(jobs: Sequence[Job]) -> float:
+    """Second 0, or the first submission in a history with dates."""
+    first = min(job.submit for job in jobs)
+    return first if first >= FIRST_TIMESTAMP else 0
+
+
 def end_of(jobs: Sequence[Job], fleet: Fleet, until: float | None) -> float:
     """In the history's own time. Without `until`, late enough for the last job to end and its node to go."""
     if until is None:
         idle_timeout = max(pool.idle_timeout for pool in fleet.pools)
         last = max((job.submit + job.run for job in jobs if fleet.fits(job)), default=max(job.submit for job in jobs))
         return last + fleet.boot + idle_timeout + SETTLING_SECONDS
-    first = min(job.submit for job in jobs)
-    return until + (first if first >= FIRST_TIMESTAMP else 0)
+    return start_of(jobs) + until
 
 
 def used_gpu_hours(jobs: Sequence[Job], end: float) -> float:

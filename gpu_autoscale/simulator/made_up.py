@@ -2,9 +2,11 @@
 
 import math
 import random
+from pathlib import Path
 
 from gpu_autoscale.simulator.history import Job
 
+SAMPLE = Path(__file__).with_name("made-up-jobs.csv")
 HOUR, DAY = 3600, 86_400
 
 # Kind of job: its share of all jobs, its median length in seconds, the spread of that length, and its GPU counts.

@@ -13,9 +13,9 @@ from gpu_autoscale.model.quantities import CPU, GPU, MEMORY, MIB
 from gpu_autoscale.planner.shapes import learn
 from gpu_autoscale.simulator.cloud import Cloud
 from gpu_autoscale.simulator.cluster import Cluster
-from gpu_autoscale.simulator.demand import end_of, nodes_for_peak
+from gpu_autoscale.simulator.demand import end_of, nodes_for_peak, start_of
 from gpu_autoscale.simulator.fleet import Fleet
-from gpu_autoscale.simulator.history import FIRST_TIMESTAMP, Job
+from gpu_autoscale.simulator.history import Job
 from gpu_autoscale.simulator.scaler import Scaler
 from gpu_autoscale.simulator.scheduler import Scheduler
 from gpu_autoscale.simulator.stock import StockAutoscaler
@@ -36,7 +36,12 @@ class Outcome(Frozen, frozen=True, kw_only=True, rename="camel"):
     p95_wait_seconds: float
     jobs_started: int
     jobs_waiting: int  # when the replay ended; their waits so far are in the mean
-    peak_nodes: int = 0
+    peak_nodes: int
+
+    @property
+    def bill(self) -> float:
+        """In money where there are prices, and else in GPU-hours."""
+        return self.billed_gpu_hours if self.cost is None else self.cost
 
 
 def replay(
@@ -49,8 +54,8 @@ def replay(
 ) -> Outcome:
     """Jobs that fit no node are left out. The bill runs from the first job's submission."""
     first, end = min(job.submit for job in jobs), end_of(jobs, fleet, until)
+    offset = 0 if start_of(jobs) else MONDAY
     jobs = sorted(job for job in jobs if job.submit < end and fleet.fits(job))
-    offset = MONDAY if first < FIRST_TIMESTAMP else 0
     cluster = Cluster(first + offset, seed)
     Scheduler(cluster, fleet.packing)
     workloads, cloud = Workloads(cluster), _cloud(cluster, fleet)

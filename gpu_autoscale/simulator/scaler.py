@@ -1,7 +1,5 @@
 """The real planner, driven as the controller drives it, with its writes made to the simulated cluster."""
 
-from collections.abc import Callable
-
 from gpu_autoscale.model.actions import (
     Action,
     AnswerBooking,
@@ -28,7 +26,6 @@ class Scaler:
     def __init__(self, cluster: Cluster, memory: Memory | None = None) -> None:
         self.cluster, self.memory = cluster, memory or Memory()
         self.last_plan: Plan | None = None
-        self.on_note: Callable[[Note], None] = lambda note: None  # for each step that is carried out
         self._alarm = Alarm(cluster.clock, self.run_once)
         cluster.watch_everything(lambda before, after: self._alarm.set(cluster.clock.now + BATCH_SECONDS))
         self._alarm.set(cluster.clock.now)
@@ -43,10 +40,13 @@ class Scaler:
             done = all(self.write(action) for action in step.actions)
             self._alarm.set(now + (ROUND_TRIP_SECONDS if done else RETRY_SECONDS))
             for note in step.notes if done else ():
-                self.on_note(note)
+                self.tell(note)
 
     def decide(self) -> Plan:
         return plan(self.cluster.snapshot(self.memory), self.cluster.clock.now)
+
+    def tell(self, note: Note) -> None:
+        """Where the controller would emit an Event for a step that it has carried out."""
 
     def write(self, action: Action) -> bool:
         """False where the API server would refuse, or the recheck does."""

@@ -20,13 +20,18 @@ class Workloads:
         cluster.pods.watch(self._on_pod)
 
     def submit(self, pod: Pod, at: float, run_seconds: float = math.inf) -> None:
-        self.submitted[pod.name], self._run_seconds[pod.name] = at, run_seconds
-        self._cluster.clock.at(at, partial(self._cluster.pods.put, replace(pod, uid=pod.name, created=at)))
+        self._cluster.clock.at(at, partial(self.add, pod, run_seconds))
+
+    def add(self, pod: Pod, run_seconds: float = math.inf) -> None:
+        """Creates the pod now."""
+        now = self._cluster.clock.now
+        self.submitted[pod.name], self._run_seconds[pod.name] = now, run_seconds
+        self._cluster.pods.put(replace(pod, uid=pod.name, created=now))
 
     def waits(self) -> list[float]:
         """Of every pod submitted so far. One that has not started has waited until now."""
         now = self._cluster.clock.now
-        return [self.started.get(name, now) - at for name, at in self.submitted.items() if at <= now]
+        return [self.started.get(name, now) - at for name, at in self.submitted.items()]
 
     def _on_pod(self, before: Pod | None, after: Pod | None) -> None:
         if after is None:
@@ -39,4 +44,4 @@ class Workloads:
             clock.after(GRACE_SECONDS, end)
             if after.owner and after.owner.kind == "ReplicaSet":
                 again = replace(before, name=f"{after.owner.name}-{len(self.submitted)}", node="", started=0)
-                self.submit(again, clock.now, self._run_seconds[after.name])
+                self.add(again, self._run_seconds[after.name])

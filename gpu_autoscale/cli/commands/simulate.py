@@ -1,0 +1,103 @@
+"""`gpu-autoscale simulate`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from gpu_autoscale.cli import options, output
+from gpu_autoscale.model.errors import UserError
+
+if TYPE_CHECKING:
+    from gpu_autoscale.simulator.fleet import Fleet
+
+DEFAULT_NODE = "gpus=8,cpu=127,memory=1024Gi"
+DAY = 86_400
+_LONGEST = {"--boot": DAY, "--until": 3650 * DAY, "--idle-timeout": 365 * DAY}
+
+
+@click.command("simulate")
+@click.argument("history", metavar="[JOBS.csv]", required=False, type=click.Path(path_type=Path))
+@click.option(
+    "--node",
+    "nodes",
+    multiple=True,
+    metavar="AMOUNTS",
+    help=f"A node's allocatable amounts, with an optional price= and name=. Repeatable. [default: {DEFAULT_NODE}]",
+)
+@click.option("--pools", metavar="FILE", help="Replay on these GPUPools. The file may hold their MachineSets too.")
+@click.option("--boot", type=options.DURATION, default="10m", show_default=True, help="From purchase to usable.")
+@click.option("--until", type=options.DURATION, help="When the replay ends. [default: after the last job]")
+@click.option("--idle-timeout", type=options.DURATION, help="How long an empty node is kept. [default: 10m]")
+@click.option("--packing", is_flag=True, help="Use a scheduler that packs GPUs, for every policy.")
+@click.option("--sweep", is_flag=True, help="Try idle timeouts, floors and node sizes, and recommend a GPUPool.")
+@click.option("--max-wait", type=options.DURATION, help="The longest mean wait that --sweep may recommend.")
+@options.output("json", "yaml")
+def command(history: Path | None, until: float | None, sweep: bool, max_wait: float | None, **flags: Any) -> None:
+    """Replay a job history, and compare bills and waits.
+
+    The policies are gpu-autoscale (the real planner), stock (a model of the cluster autoscaler) and fixed (a pool
+    sized for the peak). Without a file, a made-up week of jobs is replayed. A file has these columns:
+
+    \b
+      name,submit_seconds,run_seconds,gpus,cpu_milli,memory_mib
+    """
+    from gpu_autoscale.cli import simulation
+    from gpu_autoscale.cli.progress import progress_on_stderr
+    from gpu_autoscale.simulator import sweep as sweeping
+    from gpu_autoscale.simulator.comparison import compare
+    from gpu_autoscale.simulator.history import read_history
+    from gpu_autoscale.simulator.made_up import SAMPLE
+    from gpu_autoscale.simulator.replay import POLICIES
+
+    form = flags.pop("output")
+    if max_wait is not None and not sweep:
+        raise UserError("--max-wait is for --sweep.", "Add --sweep, or leave it out.")
+    for flag, seconds in (("--boot", flags["boot"]), ("--until", until), ("--idle-timeout", flags["idle_timeout"])):
+        if seconds and seconds > _LONGEST[flag]:
+            raise UserError(f"{flag} is longer than {_LONGEST[flag] // DAY}d.", "Check its unit.")
+    jobs, (fleet, documents) = read_history(history or SAMPLE), _fleet(**flags)
+    if history is None:
+        output.note(f"This history is made up. Give your own, with the columns of {SAMPLE}")
+    with progress_on_stderr("Replaying", 1 if sweep else len(POLICIES)) as progress:
+        comparison = compare(jobs, fleet, until, () if sweep else POLICIES, progress)
+        found = sweeping.sweep(jobs, fleet, until, max_wait, progress) if sweep else None
+    if found:
+        simulation.show_sweep(comparison, found, simulation.recommended_pool(found, documents), form)
+    elif not output.structured(comparison, form):
+        simulation.show_comparison(comparison)
+
+
+def _fleet(
+    nodes: tuple[str, ...], pools: str | None, boot: float, idle_timeout: float | None, packing: bool
+) -> tuple[Fleet, list[dict[str, Any]]]:
+    """And the GPUPools that it was made from, as they were written."""
+    import msgspec
+
+    from gpu_autoscale.cli.files import read_objects
+    from gpu_autoscale.codec.machines import decode_machine_set
+    from gpu_autoscale.codec.pools import decode_pool
+    from gpu_autoscale.simulator.fleet import Fleet
+    from gpu_autoscale.simulator.specs import fleet_from_pools, parse_node, with_names
+
+    node_types = [parse_node(text) for text in nodes]
+    objects = read_objects(pools) if pools else []
+    documents = [each for each in objects if each["kind"] == "GPUPool"]
+    if pools:
+        try:
+            decoded = [decode_pool(msgspec.json.encode(each)) for each in documents]
+            sets = [decode_machine_set(msgspec.json.encode(each)) for each in objects if each["kind"] == "MachineSet"]
+        except (msgspec.ValidationError, TypeError) as error:
+            raise UserError(f"{pools}: {error}.", "Correct it in the file.") from None
+        fleet = fleet_from_pools(decoded, sets, node_types, boot, packing)
+    else:
+        fleet = Fleet.of(with_names(node_types or [parse_node(DEFAULT_NODE)]), boot, packing=packing)
+    kept = {each.name for each in fleet.node_types}
+    if left_out := [name for each in documents for name in each["spec"]["machineSets"] if name not in kept]:
+        output.note(f"Left out for having no whole GPUs: {', '.join(left_out)}")
+    if idle_timeout is not None:
+        changed = tuple(msgspec.structs.replace(pool, idle_timeout=idle_timeout) for pool in fleet.pools)
+        fleet = msgspec.structs.replace(fleet, pools=changed)
+    return fleet, [each for each in documents if kept.intersection(each["spec"]["machineSets"])]

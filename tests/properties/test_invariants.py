@@ -1,0 +1,66 @@
+"""Random histories through the real planner. SOAK_HISTORIES sets how many, and SOAK_FIRST_SEED where they start."""
+
+import os
+
+import pytest
+
+from gpu_autoscale.planner import authority, fleet, removal
+from gpu_autoscale.simulator import scaler
+from tests.builders import NOW
+from tests.properties.referee import Referee, Violation
+from tests.properties.storm import Storm, UnluckyScaler
+from tests.properties.world import HOUR, STORM, World, is_gpu_pod
+
+FIRST, COUNT = int(os.environ.get("SOAK_FIRST_SEED", "0")), int(os.environ.get("SOAK_HISTORIES", "120"))
+SEEDS, BATCH = range(FIRST, FIRST + COUNT), 40
+
+
+def live_through(seed):
+    world = World(seed)
+    storm = Storm(world)
+    referee = Referee(world, storm)
+    unlucky = UnluckyScaler(storm, referee)
+    try:
+        world.clock.run_until(NOW + STORM + 24 * HOUR)
+        referee.check_work_ran()
+        referee.check_no_runaway(since=NOW + STORM)
+        for pod in list(filter(is_gpu_pod, world.cluster.unbound_pods())):
+            world.cluster.pods.remove(pod.name)
+        world.clock.run_until(world.clock.now + 4 * HOUR)
+        referee.check_at_rest(unlucky.last_plan)
+    except Exception as error:
+        error.add_note(f"SOAK_FIRST_SEED={seed} SOAK_HISTORIES=1 repeats it; {world.clock.now - NOW:.2f} s had passed")
+        raise
+    return world
+
+
+@pytest.mark.parametrize("start", range(0, COUNT, BATCH))
+def test_the_invariants_hold(start):
+    for seed in SEEDS[start : start + BATCH]:
+        live_through(seed)
+
+
+def test_a_seed_repeats_its_history():
+    first, second = live_through(3), live_through(3)
+    assert first.workloads.started and first.workloads.started == second.workloads.started
+    assert first.cloud.rentals == second.cloud.rentals
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "broken", "invariant"),
+    [
+        pytest.param(scaler, "recheck", lambda *_: None, "no work lost", id="no last look before a decrement"),
+        pytest.param(fleet.Member, "coming", False, "bought once", id="machines on their way do not count"),
+        pytest.param(authority, "restraint", lambda *_: None, "only its own", id="advice is acted on"),
+        pytest.param(removal, "_lower", lambda *_: None, "returns to its floor", id="replicas are never lowered"),
+    ],
+)
+def test_a_planner_broken_on_purpose_is_caught(monkeypatch, owner, name, broken, invariant):
+    monkeypatch.setattr(owner, name, broken)
+    for seed in range(100):
+        try:
+            live_through(seed)
+        except Violation as violation:
+            if str(violation).startswith(invariant):
+                return
+    pytest.fail(f"no history broke {invariant!r}")

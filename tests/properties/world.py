@@ -1,0 +1,135 @@
+"""A random cluster and workload, made from one seed."""
+
+import math
+import random
+
+from msgspec.structs import replace
+
+from gpu_autoscale.model.base import FrozenMap
+from gpu_autoscale.model.gpu_stack import GpuStack
+from gpu_autoscale.model.machines import Autoscaler
+from gpu_autoscale.model.nodes import ZONE
+from gpu_autoscale.model.pods import GangRef, Owner
+from gpu_autoscale.model.pools import Mode, Policy
+from gpu_autoscale.model.quantities import CPU, DISK, GIB, GPU, MEMORY, PODS
+from gpu_autoscale.model.snapshot import Snapshot
+from gpu_autoscale.simulator.cloud import Cloud
+from gpu_autoscale.simulator.cluster import Cluster
+from gpu_autoscale.simulator.hardware import MIG_CONFIG, Fault, Hardware
+from gpu_autoscale.simulator.scheduler import Scheduler
+from gpu_autoscale.simulator.workloads import Workloads
+from tests import builders
+from tests.builders import NOW
+
+HOUR = 3600
+STORM = 2 * HOUR  # for which work and faults keep coming
+SLICE = "nvidia.com/mig-1g.10gb"
+ZONES = ("us-east-1a", "us-east-1b")
+# Physical GPUs, allocatable CPUs and GiB, and accelerators.
+INSTANCES = {
+    "g4dn.2xlarge": (1, 7.5, 28, {GPU: 1}),
+    "g5.12xlarge": (4, 47, 176, {GPU: 4}),
+    "p4d.24xlarge": (8, 94, 1090, {GPU: 8}),
+    "p5.4xlarge": (1, 15.5, 238, {SLICE: 7}),
+}
+
+
+class World:
+    def __init__(self, seed):
+        self.random = rng = random.Random(seed)
+        self.cluster = Cluster(NOW, seed)
+        self.clock, self.hardware = self.cluster.clock, {}
+        policy = Policy(max_gpus=rng.choice([None, None, None, 16, 30]))
+        self.cluster.rest = Snapshot(gpu_stack=GpuStack(mig_strategy="mixed"), policy=policy)
+        Scheduler(self.cluster, packing=False, binding_seconds=rng.choice([0, 0.5, 2]))
+        self.workloads = Workloads(self.cluster)
+        self.cluster.nodes.put(builders.node("worker", gpus=0))
+        sets = [each for number in range(rng.randint(1, 2)) for each in self._add_pool(f"pool{number}")]
+        sets += [self._machine_set("stranger")] if rng.random() < 0.3 else []
+        self.cloud = Cloud(self.cluster, self.hardware)
+        self.cloud.controller_lag, self.cloud.teardown = rng.choice([0, 0.3, 2]), rng.choice([10, 10, 400])
+        for machine_set in sets:
+            self.cluster.machine_sets.put(machine_set)
+            self.cloud.start_with(machine_set.name, rng.choice([0, 0, 1]))
+        faults = [fault for fault in Fault if fault is not Fault.PARTITIONING_FAILS]
+        self.cursed = {each.name: rng.choice(faults) for each in sets if rng.random() < 0.08}  # for ever
+        for number in range(rng.randint(1, 14)):
+            self._add_work(f"job{number}", NOW + rng.choice([0, rng.uniform(0, STORM), rng.uniform(0, STORM)]))
+
+    def pool_of(self, machine_set):
+        return next((pool for pool in self.cluster.pools.values() if machine_set in pool.machine_sets), None)
+
+    def may_resize(self, machine_set):
+        pool = self.pool_of(machine_set)
+        return pool and pool.mode is not Mode.ADVISE and not self.cluster.machine_sets[machine_set].autoscaler
+
+    def per_node(self, pod, machine_set):
+        """How many pods like this a node of the MachineSet really holds."""
+        hardware, zone = self.hardware[machine_set], self.cluster.machine_sets[machine_set].template.zone
+        if pod.needs.node_selector.get(ZONE, zone) != zone:
+            return 0
+        offered = {**hardware.allocatable, **hardware.accelerators}
+        return min(offered.get(resource, 0) // amount for resource, amount in pod.needs.requests.items())
+
+    def _add_pool(self, name):
+        rng = self.random
+        sets = [self._machine_set(f"{name}{letter}") for letter in "abc"[: rng.choice([1, 1, 2, 3])]]
+        pool = builders.pool(
+            name,
+            [each.name for each in sets],
+            max_nodes=rng.choice([3, 4, 8]),
+            min_nodes=rng.choice([0, 0, 0, 1, 2]),
+            idle_timeout=rng.choice([20, 120, 600]),
+            mode=rng.choice([None] * 8 + [Mode.GROW_ONLY, Mode.ADVISE]),
+            hourly_prices=FrozenMap({each.name: rng.randint(1, 40) for each in sets if rng.random() < 0.4}),
+            spare_gpus=rng.choice([0] * 9 + [2]),
+        )
+        self.cluster.pools.put(pool)
+        return sets
+
+    def _machine_set(self, name):
+        rng = self.random
+        instance_type = rng.choice([*INSTANCES, "g5.12xlarge", "g5.12xlarge"])
+        gpus, cpus, memory, accelerators = INSTANCES[instance_type]
+        allocatable = {CPU: int(cpus * 1000), MEMORY: memory * GIB, DISK: 100 * GIB, PODS: 250}
+        boot = rng.uniform(120, 900)
+        self.hardware[name] = Hardware(gpus=gpus, allocatable=allocatable, accelerators=accelerators, boot=boot)
+        return builders.machine_set(
+            name,
+            instance_type,
+            rng.choice(ZONES),
+            labels={MIG_CONFIG: "all-1g.10gb"} if SLICE in accelerators else {},
+            delete_policy=rng.choice(["Random", "Random", "Newest", "Oldest"]),
+            autoscaler=Autoscaler(name, 0, 4) if rng.random() < 0.05 else None,
+        )
+
+    def _add_work(self, name, at):
+        rng = self.random
+        resource = rng.choice([GPU] * 5 + [SLICE])
+        selector = {"node_selector": FrozenMap({ZONE: rng.choice(ZONES)})} if rng.random() < 0.15 else {}
+        pod = builders.pod(
+            name,
+            gpus=rng.choice([1, 1, 1, 2, 2, 4, 8, 16] if resource == GPU else [1, 2]),
+            cpu=rng.choice([1, 2, 6, 20]),
+            memory_gib=rng.choice([2, 20]),
+            resource=resource,
+            needs=selector,
+            owner=Owner("Job", name),
+            priority=rng.choice([0, 0, 0, 100]),
+        )
+        run_seconds = math.exp(rng.uniform(math.log(5), math.log(HOUR)))
+        if rng.random() < 0.2:
+            gang = GangRef("Coscheduling", name, rng.randint(2, 5))
+            for number in range(gang.size):
+                member = replace(pod, name=f"{name}-{number}", gang=gang)
+                self.workloads.submit(member, at + rng.uniform(0, 3), run_seconds)
+        else:
+            self.workloads.submit(pod, at, run_seconds)
+
+
+def is_gpu_pod(pod):
+    return GPU in pod.needs.requests or SLICE in pod.needs.requests
+
+
+def is_movable(pod):
+    return not is_gpu_pod(pod) and pod.owner is not None and pod.owner.kind == "ReplicaSet"
