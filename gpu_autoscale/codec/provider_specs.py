@@ -111,11 +111,13 @@ def _aws(spec: ProviderSpec) -> Template:
 
 
 def _azure(spec: ProviderSpec) -> Template:
-    region = spec.location.lower().replace(" ", "")
+    region, zone = spec.location.lower().replace(" ", ""), str(spec.zone)
+    if zone.isdigit():  # the node's label has the region in front
+        zone = f"{region}-{zone}" if region else ""
     return Template(
         instance_type=spec.vm_size,
         region=region,
-        zone=f"{region}-{spec.zone}" if spec.zone and region else "",  # as the node's label has it
+        zone=zone,
         spot=spec.spot_vm_options is not None,
         prepaid=bool(spec.reservation_group),
         capacity=_sizes({DISK: spec.os_disk.size * GIB}),
