@@ -59,7 +59,7 @@ class Trigger:
         """Learn from a plan what the next one depends on."""
         machines = [machine for pool in plan.pools for each in pool.machine_sets for machine in each.machines]
         self._nodes = frozenset(machine.node for machine in machines if machine.node)
-        self._is_accelerator = accelerator_resources(snapshot.pools)
+        self._is_accelerator = accelerator_resources(snapshot.pools, snapshot.machine_sets)
         self._waiting = bool(plan.verdicts or snapshot.bookings) or any(map(is_held, machines))
         if plan.wake_at is not None:
             self.wake_in(plan.wake_at - now)

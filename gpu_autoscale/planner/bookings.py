@@ -16,7 +16,6 @@ from gpu_autoscale.model.reasons.pools import PoolAtMaximum
 from gpu_autoscale.planner.demand import FIRST, Demand
 from gpu_autoscale.planner.fit import Ask
 from gpu_autoscale.planner.fleet import Fleet
-from gpu_autoscale.planner.supply import Arrival
 
 BOOKED_FOR = 600  # seconds, as Kueue expects
 ENDINGS = ("Failed", "BookingExpired", "CapacityRevoked")
@@ -108,9 +107,8 @@ def _progress(entry: OpenBooking, fleet: Fleet) -> list[Condition]:
         if fleet.clock.passed(provisioned_at + BOOKED_FOR):
             return [Condition("BookingExpired", True, "CapacityReservationTimeExpired", "its pods did not come")]
         return []
-    slots = [seat.slot for seat in demand.seats]
     obstacle = entry.problem or demand.shortfall
-    if not obstacle and all(s and s.arrival is Arrival.READY and not (s.member and s.member.fenced) for s in slots):
+    if not obstacle and all(seat.slot and seat.slot.is_usable for seat in demand.seats):
         return [Condition("Provisioned", True, "CapacityIsProvisioned", "the GPUs are allocatable, and booked")]
     if not obstacle and demand.may_buy:
         return [Condition("Provisioned", False, "NodesOnTheirWay", "waiting for the GPUs to be allocatable")]

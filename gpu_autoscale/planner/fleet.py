@@ -15,6 +15,7 @@ from gpu_autoscale.model.reasons import Reason
 from gpu_autoscale.model.shapes import LearnedShape, Shape
 from gpu_autoscale.model.snapshot import Snapshot
 from gpu_autoscale.planner.fit import Fitter
+from gpu_autoscale.planner.shapes import awaits_labels
 
 # Values of `bought_for`. LOST is also the `failure` of a machine whose node vanished.
 FOR_POD, FOR_GANG, LOST = "Pod", "Gang", "Lost"
@@ -76,9 +77,17 @@ class Member:
         return self.node is not None and any(taint.key == FENCE.key for taint in self.node.taints)
 
     def is_new(self, clock: Clock) -> bool:
-        """It has only just become usable, and was made from today's template."""
+        """Made from today's template, and either only just usable or still awaited by the pods that it is for."""
         current = self.machine is not None and self.machine.template == self.group.machine_set.template.fingerprint
-        return current and not clock.passed(self.usable_at + 2 * self.group.grace)
+        awaited = bool(self.bought_for) and self.before is not None and self.before.idle_since is None
+        return current and (awaited or self._just_arrived(clock))
+
+    def has_labels_to_come(self, clock: Clock) -> bool:
+        node, shape = self.node, self.group.shape
+        return node is not None and shape is not None and self._just_arrived(clock) and awaits_labels(node, shape)
+
+    def _just_arrived(self, clock: Clock) -> bool:
+        return not clock.passed(self.usable_at + 2 * self.group.grace)
 
     def since(self, now: float) -> float:
         """When it entered its stage."""

@@ -9,8 +9,9 @@ from msgspec.structs import replace
 from gpu_autoscale.model.memory import Refusal
 from gpu_autoscale.model.pods import Pod
 from gpu_autoscale.planner.demand import Demand, Seat
+from gpu_autoscale.planner.fit.matching import node_matches
 from gpu_autoscale.planner.fleet import LONGEST_GRACE, Fleet
-from gpu_autoscale.planner.supply import Arrival, Slot
+from gpu_autoscale.planner.supply import Slot
 
 KEPT_FOR = 3600  # seconds after the workload was last seen waiting
 LONGEST_MESSAGE = 500
@@ -41,7 +42,7 @@ class Refusals:
 
     def watch(self, demand: Demand) -> None:
         """Time the pods that could be bound now."""
-        placed = [(seat.ask.pod, seat.slot) for seat in demand.seats if seat.slot and _is_open(seat.slot)]
+        placed = [(seat.ask.pod, seat.slot) for seat in demand.seats if seat.slot and self._is_open(seat)]
         if demand.real_pods and len(placed) == len(demand.seats):
             for pod, slot in placed:
                 if pod.unschedulable:
@@ -67,9 +68,12 @@ class Refusals:
             )
             fleet.clock.wake(now)
 
-
-def _is_open(slot: Slot) -> bool:
-    return slot.arrival is Arrival.READY and not (slot.member and slot.member.fenced)
+    def _is_open(self, seat: Seat) -> bool:
+        """A pod that selects a label which is yet to appear has not had its chance."""
+        member = seat.slot and seat.slot.member
+        if member and member.node and member.has_labels_to_come(self._fleet.clock):
+            return not member.fenced and node_matches(seat.ask.pod.needs, member.node.labels, member.node.name)
+        return seat.slot is not None and seat.slot.is_usable
 
 
 def _workload(pod: Pod) -> str:

@@ -31,6 +31,11 @@ class Slot:
         return self.group.name if self.group else ""
 
     @property
+    def is_usable(self) -> bool:
+        """The scheduler can bind to it now."""
+        return self.arrival is Arrival.READY and not (self.member and self.member.fenced)
+
+    @property
     def zone(self) -> str:
         return self.host.labels.get(ZONE, "")
 
@@ -126,6 +131,8 @@ class Supply:
         return shape if all(node.allocatable.get(name, 0) == has for name, has in shape.accelerators.items()) else None
 
 
-def _least_idle_first(slot: Slot) -> tuple[bool, bool, int, str]:
-    host = slot.host
-    return bool(slot.member and slot.member.fenced), host.gpus_free == host.gpus, host.gpus_free, host.name
+def _least_idle_first(slot: Slot) -> tuple[bool, bool, float, int, str]:
+    """Demand keeps the node that it is counted on, so of the idle ones it gets the cheapest."""
+    host, idle = slot.host, slot.host.gpus_free == slot.host.gpus
+    price = (slot.group.hourly_price or 0) if idle and slot.group else 0
+    return not slot.is_usable, idle, price, host.gpus_free, host.name

@@ -16,7 +16,7 @@ from gpu_autoscale.planner import authority, backoff, stages
 from gpu_autoscale.planner.fit import Fitter
 from gpu_autoscale.planner.fleet import Clock, Fleet, Group, PoolState
 from gpu_autoscale.planner.schedule import floor_of
-from gpu_autoscale.planner.shapes import accelerator_resources, awaits_labels, has_accelerators, learn, shape_of
+from gpu_autoscale.planner.shapes import accelerator_resources, has_accelerators, learn, shape_of
 
 READY_TIMEOUT, BARE_METAL_READY_TIMEOUT = 20 * 60, 60 * 60
 _NO_MEMORY, _NO_OVERRIDE = SetMemory(), ShapeOverride()
@@ -45,7 +45,7 @@ def _index(snapshot: Snapshot, now: float) -> Fleet:
         if not pod.finished:
             by_node[pod.node].append(pod)
     unbound, bound = by_node.pop("", []), dict(by_node)
-    is_accelerator = accelerator_resources(snapshot.pools)
+    is_accelerator = accelerator_resources(snapshot.pools, snapshot.machine_sets)
     nodes = {node.name: node for node in snapshot.nodes}
     return Fleet(snapshot, Clock(now), is_accelerator, Fitter(snapshot, bound, is_accelerator), nodes, bound, unbound)
 
@@ -112,10 +112,8 @@ def _add_group(fleet: Fleet, group: Group, machines: Sequence[Machine]) -> None:
 
 def _finished_nodes(group: Group, clock: Clock) -> Iterator[tuple[Machine, Node]]:
     for member in group.members:
-        if member.in_service and member.machine and (node := member.node):
-            labels_to_come = group.shape and member.is_new(clock) and awaits_labels(node, group.shape)
-            if not labels_to_come:
-                yield member.machine, node
+        if member.in_service and member.machine and member.node and not member.has_labels_to_come(clock):
+            yield member.machine, member.node
 
 
 def _work_out_shape(group: Group, snapshot: Snapshot) -> None:

@@ -194,3 +194,11 @@ def test_gpus_that_come_before_their_labels_cause_no_second_purchase():
     cluster = Stagehand().add(*pods(1, 1, needs=selector), pending_pod("any", gpus=2)).settle()
     cluster.join("whole-1")
     assert cluster.wait(30).made == 1
+
+
+def test_labels_get_longer_than_the_schedulers_grace_but_not_for_ever():
+    selector = {"node_selector": FrozenMap({"nvidia.com/gpu.product": "NVIDIA-A10G"})}
+    cluster = Stagehand().add(pending_pod(needs=selector)).settle()
+    cluster.join("whole-1")
+    assert cluster.wait(110).memory.refusals == ()
+    assert (cluster.wait(86_400).made, cluster.replicas) == (1, {})

@@ -4,9 +4,9 @@ from typing import ClassVar
 
 from gpu_autoscale.model.base import Frozen
 from gpu_autoscale.model.machines import Stage
-from gpu_autoscale.model.quantities import GPU
 from gpu_autoscale.model.reasons import Reason
 from gpu_autoscale.model.reasons.machines import DOING
+from gpu_autoscale.model.reasons.misfits import amount_words
 from gpu_autoscale.model.text import count, span
 
 MOST_LISTED = 5
@@ -83,7 +83,7 @@ class WiderThanEveryPool(Reason, frozen=True):
     has: int
 
     def words(self, now: float) -> str:
-        needed = count(self.needed, "GPU") if self.resource == GPU else f"{self.needed} {self.resource}"
+        needed = amount_words(self.resource, self.needed)
         return f"it needs {needed} on one node; the widest pool, {self.pool}, has {self.has}"
 
 
