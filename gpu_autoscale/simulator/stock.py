@@ -50,14 +50,15 @@ class StockAutoscaler:
             self._scale_down()
 
     def _without_room(self) -> list[Pod]:
-        """The unschedulable pods that the machines on their way will not hold."""
+        """The unschedulable pods that neither the nodes nor the machines on their way will hold."""
         pending = [pod for pod in self._cluster.unbound_pods() if pod.unschedulable]
-        coming = [
-            Load(self._templates[machine.machine_set])
-            for machine in (self._cluster.machines.values() if pending else ())
-            if not machine.node or GPU not in self._cluster.nodes[machine.node].allocatable
-        ]
-        return [pod for pod in pending if not _place(pod, coming)]
+        loads = []
+        for machine in self._cluster.machines.values() if pending else ():
+            if not (machine.marked or machine.deleting):
+                loads.append(Load(self._templates[machine.machine_set]))
+                for pod in self._cluster.pods_on(machine.node):
+                    loads[-1].add(pod)
+        return [pod for pod in pending if not _place(pod, loads)]
 
     def _scale_up(self, pods: Sequence[Pod]) -> None:
         options = {

@@ -26,6 +26,7 @@ class Referee:
     def __init__(self, world, storm):
         self.world, self.storm, self.cluster = world, storm, world.cluster
         self.last_write = 0
+        self.lagging = ""  # the kind of object that the plan saw as it was a moment ago
         self._plans, self._decremented = 0, set()
         self.cluster.machines.watch(self._on_machine)
         self.cluster.pods.watch(self._on_pod)
@@ -65,6 +66,8 @@ class Referee:
         if before and after and after.deleting and not before.deleting:
             staying = [pod.name for pod in self.cluster.pods_on(after.node) if not pod.deleting]
             require(not staying, "no work lost", f"{after.name} was deleted under {staying}")
+            if after.goes_first and not after.marked:  # it failed in time to take the marked machine's decrement
+                self._decremented -= {machine.name for machine in self.cluster.machines_of(after.machine_set)}
 
     def _on_pod(self, before, after):
         if after and (machine := self.cluster.machines.get(after.node)) and not (before and before.node):
@@ -80,7 +83,8 @@ class Referee:
         wanted = sum(bool(self.world.per_node(pod, name)) for pod in self.cluster.unbound_pods() if is_gpu_pod(pod))
         coming = sum(map(self._is_coming, live)) + machine_set.replicas - len(live)
         detail = f"{name} bought {bought} with {coming} coming, for {wanted} pods"
-        require(coming + bought <= wanted + pool.min_nodes + pool.spare_gpus, "bought once", detail)
+        needed = coming + bought <= wanted + pool.min_nodes + pool.spare_gpus
+        require(needed or self.lagging == "pods", "bought once", detail)
         require(self._nodes_left(pool) >= 0, "within limits", f"{pool.name} is above maxNodes")
         require(self._gpus_left() >= 0, "within limits", f"{name} went past the GPU cap")
 
@@ -94,7 +98,11 @@ class Referee:
             self._decremented.add(machine.name)
             if node := self.cluster.nodes.get(machine.node):
                 require(FENCE in node.taints, "safe removal", f"{node.name} had no fence")
-                require(not node.cordoned, "safe removal", f"{node.name} was cordoned by someone else")
+                require(
+                    not node.cordoned or self.lagging == "nodes",
+                    "safe removal",
+                    f"{node.name} was cordoned by someone else",
+                )
                 require(pool.mode is not Mode.GROW_ONLY, "only its own", f"{pool.name} only grows")
 
     def _is_coming(self, machine):

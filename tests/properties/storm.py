@@ -9,6 +9,7 @@ from gpu_autoscale.model.memory import Memory, Scratch
 from gpu_autoscale.model.nodes import FENCE
 from gpu_autoscale.model.pods import Owner
 from gpu_autoscale.model.pools import Mode
+from gpu_autoscale.planner.plan import plan
 from gpu_autoscale.simulator.hardware import Fault
 from gpu_autoscale.simulator.scaler import Scaler
 from tests import builders
@@ -108,13 +109,14 @@ class Storm:
 
 
 class UnluckyScaler(Scaler):
-    """Its writes fail, or succeed with the answer lost. It is killed between them, and pods land behind its back."""
+    """Its caches lag. Its writes fail, or succeed with the answer lost. It is killed between them."""
 
     def __init__(self, storm, referee):
         super().__init__(storm.cluster)
         self._storm, self._referee, self._random = storm, referee, storm.random
         self._bad_luck = self._random.choice([0, 0.03, 0.15])
         self._stored, self._down_until = Memory(), 0
+        self._view = None  # the last one, while it may serve again: once, and not after a write
 
     def run_once(self):
         if self.cluster.clock.now < self._down_until:
@@ -123,7 +125,17 @@ class UnluckyScaler(Scaler):
         self._referee.count_plan()
         super().run_once()
 
+    def decide(self):
+        clock, view = self.cluster.clock, self.cluster.snapshot(self.memory)
+        stale, self._view = self._view, view
+        self._referee.lagging = self._random.choice(("pods", "nodes", "machines")) if stale and self._unlucky() else ""
+        if kind := self._referee.lagging:
+            view, self._view = replace(view, **{kind: getattr(stale, kind)}), None
+            clock.after(self._random.uniform(0.1, 1), self.run_once)
+        return plan(view, clock.now)
+
     def write(self, action):
+        self._view = None
         if self.cluster.clock.now < self._down_until or (self._unlucky() and self._die()) or self._unlucky():
             return False
         if (

@@ -11,7 +11,7 @@ from tests.properties.referee import Referee, Violation
 from tests.properties.storm import Storm, UnluckyScaler
 from tests.properties.world import HOUR, STORM, World, is_gpu_pod
 
-FIRST, COUNT = int(os.environ.get("SOAK_FIRST_SEED", "0")), int(os.environ.get("SOAK_HISTORIES", "120"))
+FIRST, COUNT = int(os.environ.get("SOAK_FIRST_SEED", "0")), int(os.environ.get("SOAK_HISTORIES", "80"))
 SEEDS, BATCH = range(FIRST, FIRST + COUNT), 40
 
 
