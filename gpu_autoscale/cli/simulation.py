@@ -1,7 +1,7 @@
 """How `simulate` shows its results."""
 
 from collections.abc import Sequence
-from string import ascii_lowercase
+from string import ascii_letters
 from typing import Any
 
 import msgspec
@@ -27,7 +27,7 @@ def show_comparison(comparison: Comparison) -> None:
     rows = [
         [name, _amount(each.billed_gpu_hours), f"{each.billed_gpu_hours / floor:.2f}" if floor else "-"]
         + [_amount(each.cost or 0)] * priced
-        + [f"{each.machines_bought:,}", span(each.mean_wait_seconds), span(each.p95_wait_seconds)]
+        + [f"{each.machines_bought:,}", _wait(each.mean_wait_seconds), _wait(each.p95_wait_seconds)]
         for name, each in outcomes.items()
     ]
     rows.append(["floor", _amount(floor), "1.00", *[""] * (len(headings) - 3)])
@@ -37,6 +37,8 @@ def show_comparison(comparison: Comparison) -> None:
         output.say(f"{OURS} bills {' and '.join(versus)}.", "bold")
     used = _amount(comparison.used_gpu_hours)
     output.say(f"The jobs hold {used} GPU-hours. The floor rounds the GPUs in use at each moment up to whole nodes.")
+    if outcomes[FIXED].mean_wait_seconds >= 1:
+        output.say("Wide jobs wait even in the fixed pool, while its free GPUs are scattered over several nodes.")
     for name, each in outcomes.items():
         if each.jobs_waiting:
             output.say(f"Under {name}, {count(each.jobs_waiting, 'job')} had not started by the end.", "warn")
@@ -59,10 +61,10 @@ def show_sweep(comparison: Comparison, sweep: Sweep, pool: dict[str, Any], form:
     _show_left_out(comparison)
     if sweep.best.outcome.mean_wait_seconds <= sweep.max_wait:
         output.say(
-            f"Recommended: the cheapest with a mean wait of at most {span(sweep.max_wait)} (--max-wait).", "bold"
+            f"Recommended: the cheapest with a mean wait of at most {_wait(sweep.max_wait)} (--max-wait).", "bold"
         )
     else:
-        output.say(f"None has a mean wait of at most {span(sweep.max_wait)}. This one comes closest.", "warn")
+        output.say(f"None has a mean wait of at most {_wait(sweep.max_wait)}. This one comes closest.", "warn")
     for each in sweep.best.nodes:
         assumed = "" if each in comparison.nodes else " (an assumed size: see if your provider has one like it)"
         output.say(f"MachineSet {each.name}: {_describe(each)}{assumed}")
@@ -126,13 +128,18 @@ def _amount(number: float) -> str:
     return f"{number:,.0f}" if number >= 100 else f"{number:.1f}"
 
 
+def _wait(seconds: float) -> str:
+    """One unit for all, so that a column can be compared at a glance."""
+    return f"{seconds:,.0f} s"
+
+
 def _versus(ours: Outcome, other: Outcome, name: str) -> str:
     change = round(100 * (ours.bill / other.bill - 1))
     return f"{abs(change)}% {'less' if change < 0 else 'more'} than {name}" if change else f"as much as {name}"
 
 
 def _lettered(trials: Sequence[Trial]) -> list[tuple[str, Trial]]:
-    return [(ascii_lowercase[index % 26], trial) for index, trial in enumerate(trials)]
+    return [(ascii_letters[index % len(ascii_letters)], trial) for index, trial in enumerate(trials)]
 
 
 def _trial_cells(trial: Trial, sweep: Sweep) -> list[output.Cell]:
@@ -145,8 +152,8 @@ def _trial_cells(trial: Trial, sweep: Sweep) -> list[output.Cell]:
         str(trial.min_nodes),
         _amount(outcome.billed_gpu_hours),
         *([] if outcome.cost is None else [_amount(outcome.cost)]),
-        span(outcome.mean_wait_seconds),
-        span(outcome.p95_wait_seconds),
+        _wait(outcome.mean_wait_seconds),
+        _wait(outcome.p95_wait_seconds),
         output.Styled(", ".join(remarks), "good" if trial is sweep.best else "dim"),
     ]
 
@@ -161,5 +168,5 @@ def _chart(trials: Sequence[Trial], unit: str) -> str:
         row[row.index(" ", round(trial.outcome.mean_wait_seconds / (longest or 1) * (CHART_WIDTH - 1)))] = letter
     labels = [_amount(most), *[""] * (CHART_HEIGHT - 2), _amount(least)]
     lines = [f"{unit:>10}", *(f"{label:>10} |{''.join(row)}".rstrip() for label, row in zip(labels, rows, strict=True))]
-    axis = "0" + "mean wait".center(CHART_WIDTH - 1 - len(span(longest))) + span(longest)
+    axis = "0" + "mean wait".center(CHART_WIDTH - 1 - len(_wait(longest))) + _wait(longest)
     return "\n".join([*lines, f"{'':>10} +{'-' * CHART_WIDTH}", f"{'':>12}{axis}"])

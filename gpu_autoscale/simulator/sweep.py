@@ -39,7 +39,7 @@ def sweep(
     max_wait: float | None = None,
     progress: Progress = lambda share: None,
 ) -> Sweep:
-    """Without `max_wait`, the mean wait may be what it is with the settings as given. Progress adds up to 1."""
+    """Without `max_wait`, the mean wait may be what it is with the settings as given. Progress adds up to 1 at most."""
     if len(fleet.pools) != 1:
         raise UserError(f"--sweep tunes one pool, and {len(fleet.pools)} were given.", "Put one GPUPool in the file.")
     [pool] = fleet.pools
@@ -56,7 +56,10 @@ def sweep(
             idle_timeout=idle_timeout,
             min_nodes=min_nodes,
         )
-        tried, runs = replace(fleet, node_types=nodes, pools=(changed,)), len(mixes) + len(settings)
+        tried, runs = (
+            replace(fleet, node_types=nodes, pools=(changed,)),
+            len(mixes) + min(len(mixes), 2) * len(settings),
+        )
         outcome = replay(jobs, tried, OURS, until, lambda share: progress(share / runs))
         return Trial(nodes=nodes, idle_timeout_seconds=idle_timeout, min_nodes=min_nodes, outcome=outcome)
 
@@ -64,7 +67,7 @@ def sweep(
     given, cheapest = trials[0], _best(trials, float("inf"))
     limit = max(given.outcome.mean_wait_seconds, SHORT_WAIT) if max_wait is None else max_wait
     # Small nodes cost less and make jobs wait more, and a longer timeout or a floor may win that wait back.
-    trials += [run(cheapest.nodes, *each) for each in settings]
+    trials += [run(nodes, *each) for nodes in dict.fromkeys((given.nodes, cheapest.nodes)) for each in settings]
     trials.sort(key=lambda trial: trial.outcome.bill)
     best = _best(trials, limit)
     return Sweep(trials=trials, given=given, best=best, max_wait=limit, ready_timeout=pool.ready_timeout)

@@ -50,11 +50,11 @@ class Referee:
         match action:
             case Evict(name=name) if name in self.cluster.pods:
                 require(is_movable(self.cluster.pods[name]), "no work lost", f"evicted {name}")
-            case MarkMachine(name=name, marked=True):
+            case MarkMachine(name=name, marked=True) if name in self.cluster.machines:
                 require(
                     self.world.may_resize(self.cluster.machines[name].machine_set), "only its own", f"marked {name}"
                 )
-            case SetTaints(node=name, taints=taints):
+            case SetTaints(node=name, taints=taints) if name in self.cluster.nodes:
                 had = self.cluster.nodes[name].taints
                 theirs = [[taint for taint in each if not taint.ours] for each in (had, taints)]
                 require(theirs[0] == theirs[1], "only its own", f"changed others' taints on {name}")
