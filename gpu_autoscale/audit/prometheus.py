@@ -1,0 +1,206 @@
+"""The audit's only door to the network: Prometheus's query API, which Thanos serves too."""
+
+import ssl
+from collections.abc import Mapping
+from typing import NamedTuple
+from urllib.parse import unquote, urlencode
+from urllib.request import getproxies, proxy_bypass
+
+import msgspec
+import numpy as np
+import tenacity
+import urllib3
+
+from gpu_autoscale.audit.series import Samples
+from gpu_autoscale.audit.window import MINUTE, Window
+from gpu_autoscale.model.errors import UserError
+
+PARALLEL_QUERIES = 4
+SHORTEST_QUERY = 90  # minutes; a query that is too heavy is halved, down to this
+MAX_ANSWER_BYTES = 2**30
+_ENCODINGS = {"Accept-Encoding": "gzip", "Content-Type": "application/x-www-form-urlencoded"}
+
+
+class Fact(NamedTuple):
+    """One series of an instant query."""
+
+    labels: Mapping[str, str]
+    value: float
+
+
+class _Series(msgspec.Struct):
+    metric: dict[str, str]
+    value: tuple[float, str] = (0, "NaN")
+    values: msgspec.Raw = msgspec.Raw(b"[]")
+
+
+class _Data(msgspec.Struct):
+    result: list[_Series] | None = None
+
+
+class _Answer(msgspec.Struct):
+    status: str
+    data: _Data | None = None
+    error: str = ""
+    warnings: list[str] | None = None
+
+
+class _Passing(UserError):
+    """The same query may succeed in a moment."""
+
+
+class _TooHeavy(UserError):
+    """A query over less time may succeed."""
+
+
+class Prometheus:
+    def __init__(self, url: str, token: str = "", authorities: str = "", timeout: float = 120) -> None:
+        """`authorities` holds PEM certificates to trust beside the system's."""
+        address = _parse_address(url)
+        self.url = address._replace(auth=None).url.rstrip("/")
+        self.warnings: set[str] = set()
+        self._timeout = timeout
+        self._given_up = False
+        self._headers = {**_ENCODINGS, **_credentials(address, token)}
+        self._http = _connections(address, authorities)
+
+    def give_up(self) -> None:
+        """Makes the other threads stop at their next query."""
+        self._given_up = True
+
+    def facts(self, query: str, at: float) -> list[Fact]:
+        found = (Fact(each.metric, float(each.value[1])) for each in self._ask("query", query, time=at - 0.001))
+        return [fact for fact in found if np.isfinite(fact.value)]
+
+    def history(self, query: str, window: Window, minutes: range) -> list[Samples]:
+        """The query's value at the very end of each step, so that `[1m]` means that minute in Prometheus 2 and 3."""
+        step = minutes.step * MINUTE
+        start, end = (window.time(minute) + step - 0.001 for minute in (minutes[0], minutes[-1]))
+        try:
+            answer = self._ask("query_range", query, start=start, end=end, step=step)
+        except _TooHeavy:
+            if minutes.stop - minutes.start < 2 * SHORTEST_QUERY:
+                raise
+            half = len(minutes) // 2
+            return _joined(self.history(query, window, minutes[:half]), self.history(query, window, minutes[half:]))
+        found = (_samples(each, window.start + step) for each in answer)
+        return [series for series in found if len(series.minutes)]
+
+    @tenacity.retry(
+        retry=tenacity.retry_if_exception_type(_Passing),
+        stop=tenacity.stop_after_attempt(3),
+        wait=tenacity.wait_random_exponential(0.5),
+        reraise=True,
+    )
+    def _ask(self, path: str, query: str, **times: float) -> list[_Series]:
+        if self._given_up:
+            raise UserError("The audit has stopped.")
+        fields = {"query": query, **{name: f"{value:.3f}" for name, value in times.items()}}
+        status, body = self._post(f"{self.url}/api/v1/{path}", fields)
+        try:
+            answer = msgspec.json.decode(body, type=_Answer)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            raise self._refusal(status, "") from None
+        if status != 200 or answer.status != "success" or not answer.data:
+            raise self._refusal(status, answer.error[:300])
+        self.warnings.update(text[:300] for text in answer.warnings or () if not text.startswith("PromQL "))
+        return answer.data.result or []
+
+    def _post(self, url: str, fields: dict[str, str]) -> tuple[int, bytes]:
+        try:
+            response = self._http.request(
+                "POST",
+                url,
+                body=urlencode(fields),
+                headers=self._headers,
+                timeout=urllib3.Timeout(connect=min(10, self._timeout), read=self._timeout),
+                retries=False,
+                redirect=False,
+                preload_content=False,
+            )
+            body = response.read(MAX_ANSWER_BYTES)
+        except urllib3.exceptions.HTTPError as error:
+            raise self._failure(error) from None
+        if len(body) >= MAX_ANSWER_BYTES:
+            response.close()
+            raise _TooHeavy(f"{self.url} sent an answer of over 1 GiB.", "Audit one cluster at a time.")
+        return response.status, body
+
+    def _failure(self, error: Exception) -> UserError:
+        if isinstance(error, urllib3.exceptions.ReadTimeoutError):
+            return _TooHeavy(f"{self.url} did not answer within {self._timeout:g} s.", "Raise --timeout, or try later.")
+        if isinstance(error, urllib3.exceptions.SSLError):
+            cure = "Name the authority that signed its certificate with --prometheus-ca FILE."
+            return UserError(f"Could not verify {self.url}: {error}.", cure)
+        kind = _Passing if isinstance(error, urllib3.exceptions.ProtocolError) else UserError
+        return kind(f"Could not reach {self.url}: {error.__cause__ or error}.", "Check the address and the network.")
+
+    def _refusal(self, status: int, error: str) -> UserError:
+        cause = f"{self.url} answered {status}" + (f": {error}." if error else ".")
+        if status == 401:
+            return UserError(cause, "Log in again with `oc login`; with --prometheus, give --prometheus-token-file.")
+        if status == 403:
+            grant = "oc adm policy add-cluster-role-to-user cluster-monitoring-view USER"
+            return UserError(cause, f"Ask an administrator for the right to read metrics: `{grant}`.")
+        if status == 504 or any(sign in error for sign in ("too many samples", "timed out", "exceeded", "deadline")):
+            return _TooHeavy(cause, "Try when Prometheus is less busy, or raise its query limits.")
+        if status == 429 or status >= 500:
+            return _Passing(cause, "Try again later.")
+        return UserError(cause, "" if error else "That is not a Prometheus query API. Check the address.")
+
+
+def _parse_address(url: str) -> urllib3.util.Url:
+    try:
+        address = urllib3.util.parse_url(url.strip())
+    except ValueError:
+        address = urllib3.util.Url()
+    if address.scheme not in ("http", "https") or not address.host:
+        raise UserError("The Prometheus address is not a URL.", "Write it like https://prometheus.example.com:9090.")
+    return address._replace(path=(address.path or "").rstrip("/").removesuffix("/api/v1"), query=None, fragment=None)
+
+
+def _credentials(address: urllib3.util.Url, token: str) -> dict[str, str]:
+    if not token:
+        return urllib3.make_headers(basic_auth=unquote(address.auth)) if address.auth else {}
+    if not (token.isascii() and token.isprintable()):
+        raise UserError("The token is not one line of plain text.", "Give a file that holds the token alone.")
+    return {"Authorization": f"Bearer {token}"}
+
+
+def _connections(address: urllib3.util.Url, authorities: str) -> urllib3.PoolManager:
+    trust = None
+    if address.scheme == "https":
+        trust = ssl.create_default_context()
+        try:
+            if authorities:
+                trust.load_verify_locations(cadata=authorities)
+        except (ssl.SSLError, TypeError):
+            raise UserError("The certificate authority cannot be read.", "Give certificates in PEM form.") from None
+    proxy = getproxies().get(address.scheme or "")
+    if proxy and not proxy_bypass(address.netloc or ""):
+        via = _parse_address(proxy if "://" in proxy else f"http://{proxy}")
+        login = urllib3.make_headers(proxy_basic_auth=unquote(via.auth)) if via.auth else None
+        return urllib3.ProxyManager(via.url, proxy_headers=login, maxsize=PARALLEL_QUERIES, ssl_context=trust)
+    return urllib3.PoolManager(maxsize=PARALLEL_QUERIES, ssl_context=trust)
+
+
+def _samples(series: _Series, origin: int) -> Samples:
+    # Reading `[[time,"value"],...]` as one row of numbers makes no Python object for each of millions of points.
+    try:
+        pairs = np.fromstring(bytes(series.values).translate(None, b'[]"'), sep=",").reshape(-1, 2)
+    except ValueError:
+        raise UserError("Prometheus sent samples that are not numbers.", "Check the address.") from None
+    recorded = np.isfinite(pairs[:, 1])
+    minutes = np.rint((pairs[:, 0][recorded] - origin) / MINUTE).astype(np.int64)
+    return Samples(series.metric, minutes, pairs[:, 1][recorded])
+
+
+def _joined(earlier: list[Samples], later: list[Samples]) -> list[Samples]:
+    whole = {frozenset(series.labels.items()): series for series in earlier}
+    for series in later:
+        key = frozenset(series.labels.items())
+        if head := whole.get(key):
+            minutes, values = np.append(head.minutes, series.minutes), np.append(head.values, series.values)
+            series = Samples(series.labels, minutes, values)
+        whole[key] = series
+    return list(whole.values())

@@ -1,0 +1,194 @@
+"""The audit's result. The terminal, the page, JSON and CSV all render this, and its field names are the JSON's."""
+
+from collections.abc import Mapping
+
+from gpu_autoscale.model.base import Frozen
+
+
+class Record(Frozen, frozen=True, kw_only=True, rename="camel"):
+    """None is a figure that the metrics or the prices do not give."""
+
+
+class Row(Record, frozen=True, kw_only=True):
+    """The parts add up to the billed hours. For a namespace or a workload, those are the hours that it held."""
+
+    name: str
+    pool: str = ""
+    namespace: str = ""
+    kind: str = ""
+    billed_gpu_hours: float
+    useful_gpu_hours: float
+    held_idle_gpu_hours: float
+    unallocated_gpu_hours: float
+    pinned_gpu_hours: float
+    empty_gpu_hours: float
+    booting_gpu_hours: float
+    unknown_gpu_hours: float
+    useful_percent: float | None  # of the hours that are not unknown
+    cost: float | None
+    cost_by_part: Mapping[str, float] | None
+    cost_per_useful_gpu_hour: float | None
+    mean_utilization_percent: float | None
+    tensor_active_percent: float | None
+    peak_gpu_memory_mib: float | None
+
+    @property
+    def parts(self) -> dict[str, float]:
+        return {part: getattr(self, f"{field}_gpu_hours") for part, (field, _, _) in PARTS.items()}
+
+
+PARTS = {
+    "useful": ("useful", "Useful", "The GPU was computing."),
+    "heldIdle": ("held_idle", "Held idle", "A pod had the GPU and left it idle."),
+    "unallocated": ("unallocated", "Unallocated", "A spare GPU on a node in use."),
+    "pinned": ("pinned", "Pinned", "No GPU pod, but other work on the node."),
+    "empty": ("empty", "Empty", "Nothing ran on the node."),
+    "booting": ("booting", "Booting", "Billed, and not yet offering GPUs."),
+    "unknown": ("unknown", "Unknown", "No samples. Never counted as idle."),
+}
+
+
+class Change(Record, frozen=True, kw_only=True):
+    code: str
+    title: str
+    detail: str
+    gpu_hours: float  # that it would have saved or freed in the window
+    cost: float | None
+
+
+class IdleHolder(Record, frozen=True, kw_only=True):
+    namespace: str
+    kind: str
+    name: str
+    pattern: str  # IdleAtStart, RegularStalls, ForgottenNotebook or LongIdle
+    runs: int
+    lost_gpu_hours: float
+    cost: float | None
+    evidence: str
+    cure: str
+
+
+class Replay(Record, frozen=True, kw_only=True):
+    jobs: int
+    hours: float  # less than the window where it has too many jobs; the bill is then scaled up
+    boot_seconds: float
+    billed_gpu_hours: float
+    saved_gpu_hours: float
+    saved_cost: float | None
+    mean_wait_seconds: float
+    p95_wait_seconds: float
+
+
+class PoolAdvice(Record, frozen=True, kw_only=True):
+    pool: str
+    verdict: str  # Fixed or Autoscale
+    reason: str
+    replay: Replay | None = None
+
+
+class OwnOrRent(Record, frozen=True, kw_only=True):
+    owned_gpu_hour: float
+    owned_useful_percent: float | None
+    owned_useful_gpu_hour: float | None
+    managed_gpu_hour: float
+    managed_useful_percent: float
+    managed_useful_gpu_hour: float
+    break_even_useful_percent: float
+    verdict: str  # Own, Rent or Unknown
+    reason: str
+
+
+class Setting(Record, frozen=True, kw_only=True):
+    """CPU is in millicores and memory in bytes. A current value of 0 is not set."""
+
+    container: str
+    field: str  # requests.cpu, requests.memory or limits.memory
+    current: int
+    proposed: int
+    difference: int
+
+
+class GpuAdvice(Record, frozen=True, kw_only=True):
+    action: str  # FewerGPUs, MIG or TimeSlicing
+    container: str
+    current: int
+    proposed: int
+    resource: str
+    freed_gpu_hours: float
+    reason: str
+
+
+class Sizing(Record, frozen=True, kw_only=True):
+    namespace: str
+    kind: str
+    name: str
+    settings: list[Setting]
+    gpu: GpuAdvice | None
+    patch: Mapping[str, object] | None  # a strategic merge patch
+    remarks: list[str]
+
+
+class OomKill(Record, frozen=True, kw_only=True):
+    namespace: str
+    kind: str
+    workload: str
+    pod: str
+    container: str
+    time: str
+    memory_limit: int
+    lost_gpu_hours: float
+    cost: float | None
+
+
+class Waits(Record, frozen=True, kw_only=True):
+    name: str
+    count: int
+    median_seconds: float
+    p95_seconds: float
+
+
+class StageTime(Record, frozen=True, kw_only=True):
+    pool: str
+    stage: str
+    machines: int
+    mean_seconds: float
+
+
+class Queue(Record, frozen=True, kw_only=True):
+    by_pool: list[Waits]
+    by_namespace: list[Waits]
+    never_placed: int
+
+
+class ColdStart(Record, frozen=True, kw_only=True):
+    placement_to_running: list[Waits]  # by pool
+    node_boot: list[Waits]  # by pool
+    stages: list[StageTime]
+
+
+class Timeline(Record, frozen=True, kw_only=True):
+    step_seconds: int
+    gpus: Mapping[str, list[float]]  # the mean number in each part
+
+
+class Report(Record, frozen=True, kw_only=True):
+    source: str
+    made_up: bool
+    start: str
+    end: str
+    idle_below_percent: float
+    totals: Row
+    changes: list[Change]
+    notes: list[str]
+    pools: list[Row]
+    nodes: list[Row]
+    namespaces: list[Row]
+    workloads: list[Row]
+    idle_holders: list[IdleHolder]
+    fixed_or_autoscaled: list[PoolAdvice]
+    own_or_rent: OwnOrRent | None
+    right_sizing: list[Sizing]
+    oom_kills: list[OomKill]
+    queue: Queue
+    cold_start: ColdStart
+    timeline: Timeline

@@ -1,0 +1,138 @@
+"""What `audit` does with its flags."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import click
+
+from gpu_autoscale.audit import analysis, demo
+from gpu_autoscale.audit.ledger import Ledger
+from gpu_autoscale.audit.openshift import cluster_prometheus
+from gpu_autoscale.audit.ownership import Ownership
+from gpu_autoscale.audit.page import render_page
+from gpu_autoscale.audit.prometheus import Prometheus
+from gpu_autoscale.audit.report import Report
+from gpu_autoscale.audit.rows import Prices
+from gpu_autoscale.audit.scaling import jobs_of
+from gpu_autoscale.audit.spreadsheet import ledger_csv
+from gpu_autoscale.audit.window import choose_window
+from gpu_autoscale.cli import output
+from gpu_autoscale.cli.audit_view import show
+from gpu_autoscale.cluster.oc import Oc
+from gpu_autoscale.model.base import Frozen
+from gpu_autoscale.model.errors import UserError
+from gpu_autoscale.simulator.history import write_history
+
+MAX_CREDENTIAL_BYTES = 2**22
+
+
+class Flags(Frozen, frozen=True, kw_only=True):
+    last: str | None
+    since: str | None
+    until: str | None
+    price: Mapping[str, float]
+    idle_below: float
+    pool_label: str | None
+    max_wait: float | None
+    html: str | None
+    jobs_csv: str | None
+    output: str | None
+    hardware_cost: float | None
+    depreciation_years: float
+    power_cost: float
+    staff_cost: float
+    managed_price: float | None
+    managed_useful: float
+    prometheus: str | None
+    prometheus_token_file: str | None
+    prometheus_ca: str | None
+    timeout: float
+    demo: bool
+    kubeconfig: str | None
+    context: str | None
+
+
+def run(flags: Flags) -> None:
+    for path in filter(None, (flags.html, flags.jobs_csv)):
+        if not Path(path).parent.is_dir():  # said before the wait, not after it
+            raise UserError(f"Cannot write {path}: there is no such folder.", "Create it, or choose another.")
+    report, ledger = _audit(flags)
+    if flags.output == "csv":
+        click.echo(ledger_csv(report), nl=False)
+    elif not output.structured(report, flags.output):
+        show(report, has_page=bool(flags.html))
+    for note in report.notes:
+        output.note(note)
+    if flags.html:
+        _write(flags.html, render_page(report, ledger))
+    if flags.jobs_csv:
+        _write(flags.jobs_csv, write_history(jobs_of(ledger.runs, ledger.fleet.window)))
+
+
+def _audit(flags: Flags) -> tuple[Report, Ledger]:
+    choices = analysis.Choices(
+        idle_below=flags.idle_below,
+        prices=Prices(flags.price.get(""), {pool: price for pool, price in flags.price.items() if pool}),
+        pool_label=flags.pool_label or "",
+        max_wait=flags.max_wait,
+        ownership=_ownership(flags),
+    )
+    if flags.demo:
+        if flags.prometheus or flags.last or flags.since or flags.until:
+            raise UserError(
+                "--demo has data and a window of its own.", "Leave out --prometheus, --last, --from and --to."
+            )
+        return demo.audit(choices)
+    window = choose_window(flags.last, flags.since, flags.until, time.time())
+    source = _source(flags)
+    with _progress(analysis.STEPS_A_DAY * len(list(window.days())) + 1) as advance:
+        return analysis.audit(source, window, choices, advance)
+
+
+def _ownership(flags: Flags) -> Ownership | None:
+    if flags.hardware_cost is not None and flags.managed_price is not None:
+        return Ownership(**{name: getattr(flags, name) for name in Ownership.__struct_fields__})
+    if flags.hardware_cost is not None or flags.managed_price or flags.power_cost or flags.staff_cost:
+        raise UserError("Own or rent needs a figure for each side.", "Give both --hardware-cost and --managed-price.")
+    return None
+
+
+def _source(flags: Flags) -> Prometheus:
+    if not 0 < flags.timeout <= 86_400:
+        raise UserError("--timeout must be above 0 and at most a day.", "Write it like 2m.")
+    authorities = _read(flags.prometheus_ca)
+    if flags.prometheus is not None:
+        return Prometheus(flags.prometheus, _read(flags.prometheus_token_file), authorities, flags.timeout)
+    if flags.prometheus_token_file:
+        raise UserError("--prometheus-token-file is for --prometheus.", "The cluster's metrics use your `oc` login.")
+    return cluster_prometheus(Oc(flags.kubeconfig, flags.context), authorities, flags.timeout)
+
+
+@contextmanager
+def _progress(steps: int) -> Iterator[Callable[[], None]]:
+    hidden = not sys.stderr.isatty()
+    with click.progressbar(length=steps, label="Auditing", file=sys.stderr, hidden=hidden, width=0) as bar:
+        yield lambda: bar.update(1)
+        bar.update(1)  # the advice
+
+
+def _read(path: str | None) -> str:
+    if not path:
+        return ""
+    try:
+        with Path(path).open("rb") as file:
+            data = file.read(MAX_CREDENTIAL_BYTES)
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from None
+    return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace").strip()
+
+
+def _write(path: str, text: str) -> None:
+    try:
+        Path(path).write_text(text, encoding="utf-8", newline="")
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}.", "Choose another place.") from None
+    output.say(f"Wrote {path}.", "dim", err=True)
