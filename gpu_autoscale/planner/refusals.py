@@ -72,7 +72,8 @@ class Refusals:
         """A pod that selects a label which is yet to appear has not had its chance."""
         member = seat.slot and seat.slot.member
         if member and member.node and member.has_labels_to_come(self._fleet.clock):
-            return not member.fenced and node_matches(seat.ask.pod.needs, member.node.labels, member.node.name)
+            takes_pods = member.in_service and not member.fenced
+            return takes_pods and node_matches(seat.ask.pod.needs, member.node.labels, member.node.name)
         return seat.slot is not None and seat.slot.is_usable
 
 

@@ -127,3 +127,9 @@ def test_the_second_reversal_ends_the_fight_until_the_pool_is_edited(wipes):
     assert cluster.said("ReplicasContested")[0].startswith("argocd-controller has twice reset")
     cluster.pools = [replace(cluster.pools[0], generation=2)]
     assert cluster.settle().replicas == {"whole": 1}
+
+
+def test_a_new_node_that_an_upgrade_has_cordoned_has_refused_nothing():
+    cluster = Stagehand().add(pending_pod()).settle()
+    cluster.join("whole-1", cordoned=True, updating=True)
+    assert cluster.wait(300).memory.refusals == ()
