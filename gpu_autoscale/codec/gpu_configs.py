@@ -49,12 +49,14 @@ class _PluginConfig(Wire):
 
 def parse_layouts(text: str) -> FrozenMap[tuple[MigRule, ...]]:
     """Raises UserError."""
-    return FrozenMap({name: tuple(map(_rule, rules)) for name, rules in _parse(text, _Layouts).mig_configs.items()})
+    return FrozenMap(
+        {name: tuple(map(_rule, rules)) for name, rules in parse_config(text, _Layouts).mig_configs.items()}
+    )
 
 
 def parse_sharing(text: str) -> Sharing:
     """Raises UserError."""
-    sharing = _parse(text, _PluginConfig).sharing
+    sharing = parse_config(text, _PluginConfig).sharing
     is_mps = bool(sharing.mps.resources)
     strategy = sharing.mps if is_mps else sharing.time_slicing
     replicas = {
@@ -87,7 +89,8 @@ def _rule(wire: _Rule) -> MigRule:
     )
 
 
-def _parse(text: str, file_type: type[_File]) -> _File:
+def parse_config(text: str, file_type: type[_File]) -> _File:
+    """A YAML or JSON file from a ConfigMap. Raises UserError."""
     if len(text) > _LONGEST:
         raise UserError("it is longer than 1 MiB")
     try:
