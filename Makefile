@@ -2,7 +2,7 @@
 PYTHON ?= python3
 WORKERS ?= 4
 BIN := .venv/bin
-PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+PIP := $(BIN)/pip install -qq --no-compile --disable-pip-version-check --constraint constraints.txt
 
 .PHONY: demo test lint bench soak wheel clean
 

@@ -29,7 +29,15 @@ CHECKS = (
 def check(source, python, folder):
     programs = folder / "venv/bin"
     subprocess.run([python, "-m", "venv", folder / "venv"], check=True)
-    install = ["install", "--quiet", "--disable-pip-version-check", "--constraint", ROOT / "constraints.txt", source]
+    install = [
+        "install",
+        "-qq",
+        "--no-compile",
+        "--disable-pip-version-check",
+        "--constraint",
+        ROOT / "constraints.txt",
+        source,
+    ]
     subprocess.run([programs / "pip", *install], check=True)
     (folder / "jobs.csv").write_text(JOBS)
     environment = {**os.environ, "PATH": f"{programs}{os.pathsep}{binary('oc').parent}", "PYTHONPATH": ""}
