@@ -1,5 +1,6 @@
 """Saying what was done and what stands in the way, once each: in the log, and as Events."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -15,19 +16,21 @@ from gpu_autoscale.controller.outbox import Outbox
 from gpu_autoscale.model.plan import Note, Plan, Step, Subject
 from gpu_autoscale.model.snapshot import Snapshot, Unreadable
 
+EVENT_LIFE = 3 * 3600 + 60  # OpenShift deletes an Event after three hours, and a pod can wait for longer
+
 log = structlog.get_logger()
 
 
 class Narrator:
     def __init__(self, api: Api, outbox: Outbox, dry_run: bool) -> None:
         self._api, self._outbox, self._dry_run = api, outbox, dry_run
-        self._standing: set[tuple[Subject, str]] = set()
+        self._standing: dict[tuple[Subject, str], float] = {}  # when each was last sent
         self._advice: dict[str, tuple[int, int, str]] = {}
         self._unreadable: set[Unreadable] = set()
 
     def forget(self) -> None:
         """Events of an earlier term may never have been sent."""
-        self._standing = set()
+        self._standing = {}
 
     def done(self, step: Step, now: float, may_publish: Callable[[], bool]) -> None:
         for note in step.notes:
@@ -37,13 +40,15 @@ class Narrator:
 
     def planned(self, snapshot: Snapshot, plan: Plan, now: float, may_publish: Callable[[], bool]) -> None:
         notes = {(note.subject, note.reason.code): note for note in plan.notes}
-        for key in self._standing - notes.keys():
+        for key in self._standing.keys() - notes.keys():
             self._outbox.withdraw(key)
+            del self._standing[key]
         for key, note in notes.items():
             if key not in self._standing:
                 _log(note, now)
+            if now - self._standing.get(key, -math.inf) > EVENT_LIFE:
+                self._standing[key] = now
                 self._outbox.post(key, partial(self._send, encode_event(note, now, standing=True), may_publish))
-        self._standing = set(notes)
         self._advise(plan, now)
         for broken in set(snapshot.unreadable) - self._unreadable:
             log.warning("an object cannot be read", kind=broken.kind, name=broken.name, error=broken.error)

@@ -11,10 +11,10 @@ from gpu_autoscale.cluster.clock import uptime
 from gpu_autoscale.codec import kinds
 from gpu_autoscale.codec.kinds import Kind
 from gpu_autoscale.codec.pools import PoolRecord
-from gpu_autoscale.codec.status import is_held
 from gpu_autoscale.model.nodes import Node
 from gpu_autoscale.model.plan import Plan
 from gpu_autoscale.model.pods import Pod
+from gpu_autoscale.model.reasons.machines import HeldByPod
 from gpu_autoscale.model.snapshot import Snapshot
 from gpu_autoscale.planner.shapes import accelerator_resources
 
@@ -60,7 +60,8 @@ class Trigger:
         machines = [machine for pool in plan.pools for each in pool.machine_sets for machine in each.machines]
         self._nodes = frozenset(machine.node for machine in machines if machine.node)
         self._is_accelerator = accelerator_resources(snapshot.pools, snapshot.machine_sets)
-        self._waiting = bool(plan.verdicts or snapshot.bookings) or any(map(is_held, machines))
+        held = any(isinstance(machine.reason, HeldByPod) for machine in machines)
+        self._waiting = held or bool(plan.verdicts or snapshot.bookings)
         if plan.wake_at is not None:
             self.wake_in(plan.wake_at - now)
 

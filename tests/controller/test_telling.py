@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from gpu_autoscale.cluster.errors import ApiError, Halted
 from gpu_autoscale.codec.events import encode_event
 from gpu_autoscale.controller.metrics import Metrics
-from gpu_autoscale.controller.narrator import Narrator
+from gpu_autoscale.controller.narrator import EVENT_LIFE, Narrator
 from gpu_autoscale.controller.outbox import Outbox
 from gpu_autoscale.model.pools import Policy
 from gpu_autoscale.planner.plan import plan
@@ -38,6 +38,14 @@ def test_a_pod_that_cannot_be_helped_gets_one_event_with_the_numbers():
         listener.tell(asleep(pending_pod("wide", gpus=8)), NOW + later)
         assert listener.flush() == [("wide", "WiderThanEveryPool", "Warning")]
     assert "8 GPUs" in listener.events[0]["message"]
+
+
+def test_a_pod_that_outwaits_its_event_gets_it_again():
+    listener = Listener()
+    for later in (0, EVENT_LIFE + 1):
+        listener.tell(asleep(pending_pod(gpus=8)), NOW + later)
+        listener.flush()
+    assert len(listener.events) == 2
 
 
 def test_a_note_that_no_longer_holds_is_not_sent():
