@@ -1,7 +1,6 @@
 """The GPUPool CRD on a real API server."""
 
 import json
-from pathlib import Path
 
 import pytest
 import yaml
@@ -12,8 +11,9 @@ from gpu_autoscale.planner.plan import plan
 from tests.builders import NOW, pending_pod, pod
 from tests.controller.scenes import one_node
 from tests.e2e.rig.client import ApiError
+from tests.tools import ROOT
 
-CRD = Path(__file__).parents[2] / "manifests/base/crd.yaml"
+CRD = ROOT / "manifests/base/crd.yaml"
 WINDOW = {"start": "08:00", "end": "18:00", "minNodes": 1}
 EVERYTHING = {
     "minNodes": 1,
