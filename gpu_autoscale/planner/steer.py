@@ -30,12 +30,11 @@ def steer(fleet: Fleet) -> dict[str, float]:
     for name, state in fleet.pools.items():
         nodes = dict(_open_nodes(state)) if state.pool.steer else {}
         current = {node.name: _grade(node) if _may_drain(member) else 0 for member, node in nodes.items()}
-        wanted = _grades(nodes, state, fleet) if len(nodes) > 1 else dict.fromkeys(current, 0)
-        pause = state.pool.idle_timeout / CHANGES_PER_IDLE_TIMEOUT
-        if wanted != current and fleet.clock.passed(before.get(name, 0) + pause):
-            current = wanted
+        due = fleet.clock.passed(before.get(name, 0) + state.pool.idle_timeout / CHANGES_PER_IDLE_TIMEOUT)
+        wanted = _grades(nodes, state, fleet) if due else current
+        if wanted != current:
             regraded.append(name)
-        grades |= current
+        grades |= wanted
     writes = list(_writes(grades, fleet))
     fleet.steps += [Step((write,)) for write in writes[:WRITES_PER_PLAN]]
     finished = dict.fromkeys(regraded, fleet.clock.now) if len(writes) <= WRITES_PER_PLAN else {}
@@ -61,10 +60,12 @@ def _grade(node: Node) -> int:
 
 def _grades(nodes: Mapping[Member, Node], state: PoolState, fleet: Fleet) -> dict[str, int]:
     """Nodes that cannot go, and those that make up the floor, get no taint. The rest share the grades evenly."""
+    grades = {node.name: 0 for node in nodes.values()}
+    if len(nodes) < 2:
+        return grades
     ranked = _rank([member for member in nodes if _may_drain(member)], nodes, state, fleet)
     fixed = len(nodes) - len(ranked)
     draining = ranked[max(1, state.floor, fixed) - fixed :]
-    grades = {node.name: 0 for node in nodes.values()}
     for place, member in enumerate(draining, 1):
         share = place * (len(STEERING) + 1) // (len(draining) + 1)
         grades[nodes[member].name] = max(min(place, share), 1 if fixed else 0)

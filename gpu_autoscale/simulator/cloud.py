@@ -58,8 +58,8 @@ class Cloud:
         for _ in range(nodes):
             machine = self._create(machine_set)
             self.rentals[machine.name] = Rental(hardware, self._clock.now)
-            self._cluster.nodes.put(hardware.made_usable(hardware.joined_node(machine, machine_set, self._clock.now)))
-            self._cluster.machines.change(machine.name, node=machine.name)
+            self._join(machine, machine_set)
+            self._cluster.nodes.put(hardware.made_usable(self._cluster.nodes[machine.name]))
 
     def delete(self, name: str) -> None:
         """Deletes a Machine, with whatever runs on it."""
@@ -114,11 +114,17 @@ class Cloud:
         yield 0.4 * hardware.boot
         if fault is Fault.NEVER_JOINS:
             return
-        self._cluster.nodes.put(hardware.joined_node(machine, machine_set, self._clock.now))
-        self._cluster.machines.change(name, node=name)
+        self._join(machine, machine_set)
         yield 0.05 * hardware.boot
         if fault is not Fault.NEVER_LABELLED:
             yield from self._install_gpu_stack(name, hardware, fault)
+
+    def _join(self, machine: Machine, machine_set: MachineSet) -> None:
+        name, hardware = machine.name, self.hardware[machine_set.name]
+        self._cluster.nodes.put(hardware.joined_node(machine, machine_set, self._clock.now))
+        self._cluster.machines.change(name, node=name)
+        for pod in hardware.daemons:
+            self._cluster.pods.put(replace(pod, name=f"{pod.name}-{name}", uid=f"{pod.name}-{name}", node=name))
 
     def _install_gpu_stack(self, name: str, hardware: Hardware, fault: Fault | None) -> Iterator[float]:
         self._label(name, NFD_LABELS)

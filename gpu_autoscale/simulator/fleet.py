@@ -1,5 +1,6 @@
 """The pools that a history is replayed on, and the nodes that they can buy."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Self
 
@@ -7,13 +8,16 @@ from gpu_autoscale.model.base import Frozen, FrozenMap
 from gpu_autoscale.model.machines import MachineSet, Template
 from gpu_autoscale.model.pools import Pool
 from gpu_autoscale.model.quantities import CPU, DISK, GIB, GPU, MEMORY, MIB, PODS
+from gpu_autoscale.planner.shapes.surroundings import daemons_on
 from gpu_autoscale.planner.survey import READY_TIMEOUT
 from gpu_autoscale.simulator.hardware import Hardware
 from gpu_autoscale.simulator.history import Job
 
+STATIC_PODS = daemons_on({}, (), ())
+
 
 class NodeType(Frozen, frozen=True, kw_only=True, rename="camel"):
-    """The nodes of one MachineSet. Amounts are allocatable; CPU and memory are plenty unless given."""
+    """The nodes of one MachineSet. Amounts are what jobs can have; CPU and memory are plenty unless given."""
 
     name: str
     gpus: int
@@ -25,9 +29,13 @@ class NodeType(Frozen, frozen=True, kw_only=True, rename="camel"):
         return 0 < job.gpus <= self.gpus and job.cpu_milli <= self.cpu_milli and job.memory_mib <= self.memory_mib
 
     def hardware(self, boot: float) -> Hardware:
+        allocatable = Counter({CPU: self.cpu_milli, MEMORY: self.memory_mib * MIB, DISK: 100 * GIB, PODS: 250})
+        for pod in STATIC_PODS:
+            allocatable.update({**pod.needs.requests, PODS: 1})
         return Hardware(
             gpus=self.gpus,
-            allocatable={CPU: self.cpu_milli, MEMORY: self.memory_mib * MIB, DISK: 100 * GIB, PODS: 250},
+            allocatable=dict(allocatable),
+            daemons=STATIC_PODS,
             accelerators={GPU: self.gpus},
             labels={f"{GPU}.count": str(self.gpus)},
             boot=boot,

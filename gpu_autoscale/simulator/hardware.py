@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from gpu_autoscale.model.base import EMPTY, Frozen, Labels
 from gpu_autoscale.model.machines import Machine, MachineSet
 from gpu_autoscale.model.nodes import HOSTNAME, ZONE, Node
+from gpu_autoscale.model.pods import Pod
 from gpu_autoscale.model.quantities import Resources
 
 MIG_CONFIG, MIG_STATE = "nvidia.com/mig.config", "nvidia.com/mig.config.state"
@@ -36,6 +37,7 @@ class Hardware(Frozen, frozen=True, kw_only=True):
     allocatable: Resources  # without accelerators
     accelerators: Resources
     labels: Labels = EMPTY  # from GPU Feature Discovery
+    daemons: tuple[Pod, ...] = ()  # that every node runs
     boot: float = 600  # from purchase to usable
     hourly_price: float | None = None
 

@@ -1,11 +1,12 @@
 """A model of OpenShift's cluster autoscaler, correctly configured. docs/cost.md gives its rules and their source."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from gpu_autoscale.model.nodes import Node
 from gpu_autoscale.model.pods import Pod
 from gpu_autoscale.model.pools import Pool
-from gpu_autoscale.model.quantities import CPU, GPU, MEMORY
+from gpu_autoscale.model.quantities import CPU, GPU, MEMORY, PODS
 from gpu_autoscale.simulator.clock import Alarm
 from gpu_autoscale.simulator.cluster import Cluster
 from gpu_autoscale.simulator.hardware import Hardware
@@ -17,10 +18,7 @@ SCAN_INTERVAL, GPU_POD_AGE, DELAY_AFTER_ADD = 10, 30, 600
 class StockAutoscaler:
     def __init__(self, cluster: Cluster, hardware: Mapping[str, Hardware]) -> None:
         self._cluster, self._clock = cluster, cluster.clock
-        self._templates = {
-            name: Node(name=name, allocatable={**each.allocatable, **each.accelerators})
-            for name, each in hardware.items()
-        }
+        self._templates = {name: _template(each) for name, each in hardware.items()}
         self._empty_since: dict[str, float] = {}
         self._calm_at = self._began = self._clock.now
         self._alarm = Alarm(cluster.clock, self._scan)
@@ -44,7 +42,7 @@ class StockAutoscaler:
         self._empty_since = {
             node.name: self._empty_since.get(node.name, self._clock.now)
             for node in self._cluster.nodes.values()
-            if GPU in node.allocatable and not node.cordoned and not self._cluster.pods_on(node.name)
+            if GPU in node.allocatable and not node.cordoned and not self._jobs_on(node.name)
         }
         if self._empty_since and not all_new and self._is_due(self._calm_at):
             self._scale_down()
@@ -56,7 +54,7 @@ class StockAutoscaler:
         for machine in self._cluster.machines.values() if pending else ():
             if not (machine.marked or machine.deleting):
                 loads.append(Load(self._templates[machine.machine_set]))
-                for pod in self._cluster.pods_on(machine.node):
+                for pod in self._jobs_on(machine.node):
                     loads[-1].add(pod)
         return [pod for pod in pending if not _place(pod, loads)]
 
@@ -81,11 +79,22 @@ class StockAutoscaler:
                 self._cluster.machines.change(name, marked=True)
                 self._resize(machine_set, -1)
 
+    def _jobs_on(self, node: str) -> list[Pod]:
+        return [pod for pod in self._cluster.pods_on(node) if not pod.part_of_node]
+
     def _size(self, pool: Pool) -> int:
         return sum(self._cluster.machine_sets[name].replicas for name in pool.machine_sets)
 
     def _resize(self, name: str, by: int) -> None:
         self._cluster.machine_sets.change(name, replicas=self._cluster.machine_sets[name].replicas + by)
+
+
+def _template(hardware: Hardware) -> Node:
+    """What a node has left for jobs."""
+    free = Counter({**hardware.allocatable, **hardware.accelerators})
+    for pod in hardware.daemons:
+        free.subtract({**pod.needs.requests, PODS: 1})
+    return Node(name="template", allocatable=free)
 
 
 def _place(pod: Pod, loads: Sequence[Load]) -> bool:

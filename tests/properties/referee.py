@@ -64,7 +64,7 @@ class Referee:
 
     def _on_machine(self, before, after):
         if before and after and after.deleting and not before.deleting:
-            staying = [pod.name for pod in self.cluster.pods_on(after.node) if not pod.deleting]
+            staying = [pod.name for pod in self.cluster.pods_on(after.node) if not (pod.deleting or pod.static)]
             require(not staying, "no work lost", f"{after.name} was deleted under {staying}")
             if after.goes_first and not after.marked:  # it failed in time to take the marked machine's decrement
                 self._decremented -= {machine.name for machine in self.cluster.machines_of(after.machine_set)}
@@ -77,7 +77,7 @@ class Referee:
         name, pool = machine_set.name, self.world.pool_of(machine_set.name)
         live = [machine for machine in self.cluster.machines_of(name) if not machine.deleting]
         if len(live) > machine_set.replicas:
-            taken_back = any(machine.marked and self.cluster.pods_on(machine.node) for machine in live)
+            taken_back = any(machine.marked and self._is_held(machine) for machine in live)
             require(taken_back, "safe removal", f"{name} grew during a decrement")
             return
         wanted = sum(bool(self.world.per_node(pod, name)) for pod in self.cluster.unbound_pods() if is_gpu_pod(pod))
@@ -169,7 +169,7 @@ class Referee:
             require(nodes >= pool.min_nodes, "returns to its floor", f"{pool.name} has only {nodes}")
 
     def _is_held(self, machine):
-        return any(not is_movable(pod) for pod in self.cluster.pods_on(machine.node))
+        return any(not (is_movable(pod) or pod.static) for pod in self.cluster.pods_on(machine.node))
 
 
 def _accelerators(node):

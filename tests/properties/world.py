@@ -15,6 +15,7 @@ from gpu_autoscale.model.quantities import CPU, DISK, GIB, GPU, MEMORY, PODS
 from gpu_autoscale.model.snapshot import Snapshot
 from gpu_autoscale.simulator.cloud import Cloud
 from gpu_autoscale.simulator.cluster import Cluster
+from gpu_autoscale.simulator.fleet import STATIC_PODS
 from gpu_autoscale.simulator.hardware import MIG_CONFIG, Fault, Hardware
 from gpu_autoscale.simulator.scheduler import Scheduler
 from gpu_autoscale.simulator.workloads import Workloads
@@ -93,7 +94,9 @@ class World:
         gpus, cpus, memory, accelerators = INSTANCES[instance_type]
         allocatable = {CPU: int(cpus * 1000), MEMORY: memory * GIB, DISK: 100 * GIB, PODS: 250}
         boot = rng.uniform(120, 900)
-        self.hardware[name] = Hardware(gpus=gpus, allocatable=allocatable, accelerators=accelerators, boot=boot)
+        self.hardware[name] = Hardware(
+            gpus=gpus, allocatable=allocatable, accelerators=accelerators, daemons=STATIC_PODS, boot=boot
+        )
         return builders.machine_set(
             name,
             instance_type,

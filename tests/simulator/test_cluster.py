@@ -78,9 +78,9 @@ def test_a_gang_starts_whole_or_not_at_all():
     for name in "ab":
         rig.work.add(pod(name, gpus=3, gang=GangRef("Coscheduling", "pair", 2)))
     rig.wait(10)
-    assert not rig.work.started and all(each.unschedulable for each in rig.cluster.pods.values())
+    assert not rig.work.started and all(rig.cluster.pods[name].unschedulable for name in "ab")
     rig.resize(2, then_wait=601)
-    assert {each.node for each in rig.cluster.pods.values()} == {"m-1", "m-2"}
+    assert {rig.cluster.pods[name].node for name in "ab"} == {"m-1", "m-2"}
 
 
 def test_a_fence_stops_new_pods_but_not_a_binding_in_flight():
@@ -116,4 +116,4 @@ def test_an_eviction_honours_budgets_and_a_replica_set_remakes_its_pod():
     rig.cluster.rest = Snapshot()
     assert scaler.write(eviction)
     rig.wait(31)
-    assert list(rig.cluster.pods) == ["web-1"]
+    assert [each.name for each in rig.cluster.pods.values() if not each.static] == ["web-1"]

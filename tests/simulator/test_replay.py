@@ -36,6 +36,12 @@ def test_one_job_is_billed_for_boot_run_and_idle_time():
     assert (found.policies[FIXED].billed_gpu_hours, found.policies[FIXED].mean_wait_seconds) == (24, 0)
 
 
+@pytest.mark.parametrize("policy", [OURS, STOCK, FIXED])
+def test_a_job_can_have_all_that_the_node_is_said_to_have(policy):
+    whole = Job(name="whole", submit=0, run=60, gpus=8, cpu_milli=LARGE.cpu_milli, memory_mib=LARGE.memory_mib)
+    assert replay([whole, replace(whole, submit=2 * HOUR)], FLEET, policy).jobs_started == 2
+
+
 def test_the_floor_rounds_up_to_whole_nodes_of_any_size():
     jobs = [job(gpus=8), job(gpus=1, run=2 * HOUR)]
     assert compare(jobs, FLEET, policies=()).floor_gpu_hours == 16 + 8
