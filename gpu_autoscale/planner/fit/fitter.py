@@ -88,7 +88,7 @@ class Fitter:
                 host = promised_host(node, promised, pods, self._is_accelerator)
             self._claims.equip_node(host, promised, pods)
             self._hosts[node.name] = host
-            self._census.join(host, replacing=node)
+            self._census.join(host, node)
         return host
 
     def new_host(self, name: str, shape: Shape) -> Host:
@@ -148,7 +148,7 @@ class Fitter:
     def _count(self, ask: Ask, host: Host, change: int) -> None:
         host.charge(ask.counted, change)
         host.recount()
-        self._census.add_pod(ask.pod, host, change)
+        self._census.add_guest(ask.pod, host, change)
 
     def _accelerators(self, needs: Needs) -> tuple[Resources, int]:
         backed = self._claims.backed if self._uses_claims else ()
@@ -179,9 +179,11 @@ def _shortage(ask: Ask, host: Host, resource: str) -> Reason | None:
 def _check_node(needs: Needs, host: Host) -> Reason | None:
     if (needs.node_selector or needs.node_affinity) and not node_matches(needs, host.labels, host.name):
         return misfits.LabelMismatch(*unmet_by_node(needs, host.labels, host.name))
+    if host.cordoned and not tolerates(needs.tolerations, CORDON):
+        return misfits.NodeCordoned()
     for taint in host.taints:
         if not tolerates(needs.tolerations, taint):
-            return misfits.NodeCordoned() if taint.key == CORDON.key else misfits.TaintNotTolerated(taint)
+            return misfits.TaintNotTolerated(taint)
     for port in needs.host_ports:
         if any(ports_clash(port, other) for other in host.ports):
             return misfits.PortTaken(port.port, port.protocol)

@@ -26,6 +26,7 @@ class Host:
     free: dict[str, int]
     gpus: int
     gpus_free: int
+    cordoned: bool = False
     ports: list[HostPort] = field(default_factory=list)
     guests: list[Pod] = field(default_factory=list)  # counted on it, but not bound to it
     devices: Sequence[Device] = ()
@@ -62,6 +63,7 @@ class Host:
             self.free.copy(),
             self.gpus,
             self.gpus_free,
+            self.cordoned,
             self.ports.copy(),
             self.guests.copy(),
             self.devices,
@@ -69,7 +71,9 @@ class Host:
 
 
 def real_host(node: Node, pods: Sequence[Pod], is_accelerator: IsAccelerator) -> Host:
-    return _host(node.name, node.labels, barriers(node), node.allocatable, pods, (), is_accelerator)
+    host = _host(node.name, node.labels, _barriers(node), node.allocatable, pods, (), is_accelerator)
+    host.cordoned = node.cordoned
+    return host
 
 
 def shaped_host(shape: Shape, is_accelerator: IsAccelerator) -> Host:
@@ -92,12 +96,12 @@ def promised_host(node: Node, shape: Shape, pods: Sequence[Pod], is_accelerator:
     return _host(node.name, labels, shape.taints, allocatable, pods, coming, is_accelerator)
 
 
-def barriers(node: Node) -> tuple[Taint, ...]:
-    """The taints that keep pods off, with those that the node controller is about to add. Ours can be lifted."""
+def _barriers(node: Node) -> tuple[Taint, ...]:
+    """The taints that keep pods off, with the one that the node controller is about to add. Ours can be lifted."""
     taints = tuple(taint for taint in node.taints if not taint.ours)
     if not node.ready and not any(taint.key.endswith(("/not-ready", "/unreachable")) for taint in taints):
-        taints = (_NOT_READY, *taints)
-    return (CORDON, *taints) if node.cordoned else taints
+        return (_NOT_READY, *taints)
+    return taints
 
 
 def _daemon_identity(pod: Pod) -> tuple[str, str]:

@@ -13,7 +13,7 @@ from gpu_autoscale.model.selectors import selects
 from gpu_autoscale.model.snapshot import Snapshot
 from gpu_autoscale.planner.fit.hosts import Host
 from gpu_autoscale.planner.fit.matching import node_matches, tolerates
-from gpu_autoscale.planner.fit.tally import Census, Site, Tally
+from gpu_autoscale.planner.fit.tally import Census, Domains, Mark, Site, Tally, marks_for
 
 Rule = tuple[PodTerm, str]  # a term, and the namespace of the pods that carry it
 
@@ -44,8 +44,8 @@ class Company:
         for rule, tally, counts_itself in self.spread:
             if (domain := host.labels.get(tally.key)) is None:
                 return NoTopologyLabel(tally.key)
-            fewest = tally.fewest if len(tally.sites) >= rule.min_domains else 0
-            if (skew := tally.pods.get(domain, 0) + counts_itself - fewest) > rule.max_skew:
+            skew = tally.pods.get(domain, 0) + counts_itself
+            if skew > rule.max_skew and (skew := skew - tally.fewest(rule.min_domains)) > rule.max_skew:
                 return SpreadTooUneven(tally.key, domain, skew, rule.max_skew)
         return None
 
@@ -62,9 +62,9 @@ class Topology:
     def __init__(self, snapshot: Snapshot, census: Census) -> None:
         self._snapshot, self._census = snapshot, census
         self._tallies: dict[Hashable, Tally] = {}
+        self._domains: dict[Hashable, Domains] = {}
         self._surveyed = False
-        # Every anti-affinity rule in the cluster, under a label that its targets must have, or else under None.
-        self._rules: defaultdict[tuple[str, str] | None, list[Rule]] = defaultdict(list)
+        self._rules: defaultdict[Mark, list[Rule]] = defaultdict(list)  # all anti-affinity, by its targets' marks
         self._carriers: dict[Rule, list[list[Pod]]] = {}
 
     def company_of(self, pod: Pod) -> Company | None:
@@ -98,9 +98,8 @@ class Topology:
             for term in dict.fromkeys(needs.anti_affinity):
                 carriers = self._carriers.setdefault((term, namespace), [])
                 if not carriers:
-                    narrow = next((each for each in term.selector or () if each.operator == "In"), None)
-                    for label in [(narrow.key, value) for value in narrow.values] if narrow else [None]:
-                        self._rules[label].append((term, namespace))
+                    for mark in marks_for(term.selector):
+                        self._rules[mark].append((term, namespace))
                 carriers.append(alike)
 
     def _repelling(self, pod: Pod) -> tuple[Tally, ...]:
@@ -117,36 +116,48 @@ class Topology:
         return in_scope and selects(term.selector, pod.labels)
 
     def _carrying(self, term: PodTerm, home: str) -> Tally:
-        if (term, home) not in self._tallies:
+        if (tally := self._tallies.get((term, home))) is None:
             tally = Tally(term.topology_key, lambda pod: term in pod.needs.anti_affinity and pod.namespace == home)
-            self._tallies[term, home] = self._census.start(tally, home, chain(*self._carriers[term, home]))
-        return self._tallies[term, home]
+            self._tallies[term, home] = self._census.track(tally, [term], chain(*self._carriers[term, home]))
+        return tally
 
     def _matching(self, key: str, terms: Sequence[PodTerm], home: str) -> Tally:
         """The pods that match every one of the terms: the scheduler lets no two pods share the job."""
-        if (key, terms, home) not in self._tallies:
-            first = terms[0]
-            namespace = None if first.namespaces or first.namespace_selector is not None else home
+        if (tally := self._tallies.get((key, terms, home))) is None:
             tally = Tally(key, lambda pod: all(self._targets(term, home, pod) for term in terms))
-            bound = self._census.candidates(namespace, first.selector)
-            self._tallies[key, terms, home] = self._census.start(tally, namespace, bound)
-        return self._tallies[key, terms, home]
+            first = terms[0]
+            at_home = not first.namespaces and first.namespace_selector is None
+            bound = self._census.selected(home if at_home else None, first.selector)
+            counted = bound if at_home and len(terms) == 1 else filter(tally.counts, bound)
+            self._tallies[key, terms, home] = self._census.track(tally, marks_for(first.selector), counted)
+        return tally
 
     def _spreading(self, rule: Spread, needs: Needs, home: str) -> Tally:
-        keys = {each.topology_key for each in needs.spread}
         selector = rule.selector or None  # here the scheduler counts no pod for an empty selector
 
         def counts(pod: Pod) -> bool:
-            return selects(selector, pod.labels) and pod.namespace == home and not pod.deleting
+            return pod.namespace == home and not pod.deleting and selects(selector, pod.labels)
+
+        if (tally := self._tallies.get((rule, needs, home))) is None:
+            tally = Tally(rule.topology_key, counts, self._domains_of(rule, needs))
+            bound = (pod for pod in self._census.selected(home, selector) if not pod.deleting)
+            self._tallies[rule, needs, home] = self._census.track(tally, marks_for(selector), bound)
+        return tally
+
+    def _domains_of(self, rule: Spread, needs: Needs) -> Domains:
+        """Shared by all pods that spread over the same nodes, as finding them takes a walk through the cluster."""
+        keys = frozenset(each.topology_key for each in needs.spread)
+        where = Needs(node_selector=needs.node_selector, node_affinity=needs.node_affinity)
+        tolerations = needs.tolerations if rule.honours_taints else None
 
         def admits(site: Site) -> bool:
             return (
-                keys <= site.labels.keys()
-                and (not rule.honours_affinity or node_matches(needs, site.labels, site.name))
-                and (not rule.honours_taints or all(t.ours or tolerates(needs.tolerations, t) for t in site.taints))
+                site.labels.keys() >= keys
+                and (not rule.honours_affinity or node_matches(where, site.labels, site.name))
+                and (tolerations is None or all(each.ours or tolerates(tolerations, each) for each in site.taints))
             )
 
-        if (rule, needs, home) not in self._tallies:
-            tally = Tally(rule.topology_key, counts, admits)
-            self._tallies[rule, needs, home] = self._census.start(tally, home, self._census.candidates(home, selector))
-        return self._tallies[rule, needs, home]
+        identity = rule.topology_key, keys, rule.honours_affinity and where, tolerations
+        if identity not in self._domains:
+            self._domains[identity] = self._census.track_domains(Domains(rule.topology_key, admits))
+        return self._domains[identity]
