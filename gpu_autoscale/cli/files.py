@@ -1,7 +1,10 @@
 """Kubernetes objects from the files that people hand us: YAML or JSON, a folder of them, or a must-gather."""
 
 import codecs
+import io
 import sys
+import zipfile
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,6 +17,7 @@ Object = dict[str, Any]
 
 LARGEST_JSON = 512 * MIB
 LARGEST_YAML = 128 * MIB  # it is a hundred times slower to read
+BUNDLED_SNAPSHOT = "snapshot.json"
 SUFFIXES = (".yaml", ".yml", ".json")
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -47,7 +51,7 @@ def files_below(folder: Path) -> list[Path]:
 
 def read_documents(path: str | Path) -> list[Any]:
     name = "standard input" if str(path) == "-" else str(path)
-    text = _decode(_read(path, name), name)
+    text = _decode(_unpacked(_read(path, name), name), name)
     if len(text) > LARGEST_YAML and not text.lstrip().startswith(("{", "[")):
         raise UserError(f"{name} is more than {LARGEST_YAML // MIB} MiB of YAML.", "Save it with `-o json`.")
     return parse_documents(text, name)
@@ -97,9 +101,20 @@ def _read(path: str | Path, name: str) -> bytes:
     return data
 
 
+def _unpacked(data: bytes, name: str) -> bytes:
+    """The snapshot in a bundle."""
+    if not data.startswith((b"\x1f\x8b", b"PK\x03\x04")):
+        return data
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            if archive.getinfo(BUNDLED_SNAPSHOT).file_size > LARGEST_JSON:
+                raise UserError(f"The snapshot in {name} is larger than {LARGEST_JSON // MIB} MiB.")
+            return archive.read(BUNDLED_SNAPSHOT)
+    except (zipfile.BadZipFile, KeyError, zlib.error, RuntimeError):
+        raise UserError(f"{name} is an archive, and not a whole bundle.", "Unpack it, and give the folder.") from None
+
+
 def _decode(data: bytes, name: str) -> str:
-    if data.startswith((b"\x1f\x8b", b"PK\x03\x04")):
-        raise UserError(f"{name} is an archive.", "Unpack it, and give the folder.")
     encoding = next((encoding for mark, encoding in _MARKS if data.startswith(mark)), "utf-8")
     if encoding == "utf-8" and b"\0" in data[:2]:
         encoding = "utf-16-le" if data[0] else "utf-16-be"

@@ -1,7 +1,8 @@
 """The flags that commands share. They are spelt as `oc` spells them."""
 
+import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import click
 
@@ -48,10 +49,51 @@ def output(*formats: str) -> Callable[[Command], Command]:
     return click.option("-o", "--output", type=choices, help="The output format.")
 
 
-def snapshot(command: Command) -> Command:
-    """Adds `snapshot`, a path to read in place of the cluster."""
+def files(*, required: bool = False) -> Callable[[Command], Command]:
+    """Adds `files`."""
     return click.option(
-        "--snapshot",
+        *("-f", "--filename", "files"),
         type=click.Path(allow_dash=True),
-        help="Read a snapshot, `oc get -o yaml` output or a must-gather folder in place of the cluster.",
-    )(command)
+        multiple=True,
+        required=required,
+        help="A YAML or JSON file, a folder of them, or - for standard input. May be repeated.",
+    )
+
+
+class Source(NamedTuple):
+    """Where a command reads from."""
+
+    kubeconfig: str | None = None
+    context: str | None = None
+    namespace: str | None = None
+    all_namespaces: bool = False
+    snapshot: str | None = None
+    scaler_namespace: str = "gpu-autoscale"
+
+
+def source(*, snapshot: bool = True) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Adds the flags that say where to read, and hands them over as one `source`."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(command)
+        def gathered(**flags: Any) -> None:
+            given = Source(**{name: flags.pop(name) for name in Source._fields if name in flags})
+            command(source=given, **flags)
+
+        return connection(namespaces(_snapshot(_scaler_namespace(gathered)) if snapshot else gathered))
+
+    return decorate
+
+
+_snapshot = click.option(
+    "--snapshot",
+    type=click.Path(allow_dash=True),
+    help="Read a snapshot, `oc get -o yaml` output or a must-gather folder in place of the cluster.",
+)
+_scaler_namespace = click.option(
+    "--scaler-namespace",
+    metavar="NAME",
+    default=Source().scaler_namespace,
+    envvar="GPU_AUTOSCALE_NAMESPACE",
+    help="Where the scaler runs, if not in gpu-autoscale.",
+)

@@ -59,6 +59,14 @@ def note(text: str) -> None:
     item(Styled("note:", "dim"), text, err=True)
 
 
+def show_notes(notes: Sequence[str]) -> None:
+    """The remarks that close a report."""
+    if notes:
+        say(err=True)
+    for text in notes:
+        note(text)
+
+
 def verbatim(text: str, *, indent: int = 0) -> None:
     """Commands, manifests and charts, which wrapping would break."""
     click.echo(textwrap.indent(printable(text).rstrip("\n"), " " * indent))

@@ -1,0 +1,41 @@
+"""`hold`"""
+
+import click
+
+from gpu_autoscale.cli import completion, options
+
+LONGEST_DAYS = 365
+
+
+@click.command("hold")
+@click.argument("node", shell_complete=completion.nodes)
+@click.option("--for", "seconds", type=options.DURATION, required=True, help="How long, such as 90m, 2h or 3d.")
+@options.output()
+@options.source(snapshot=False)
+def command(source: options.Source, output: str | None, node: str, seconds: float) -> None:
+    """Keep a node from being removed for a while.
+
+    The hold ends by itself. Pods can still be placed on the node.
+    """
+    from gpu_autoscale.cli.editing import bare_name, confirm, patch
+    from gpu_autoscale.cli.output import note
+    from gpu_autoscale.cli.reading import cluster_time, connect
+    from gpu_autoscale.codec.kinds import NODE
+    from gpu_autoscale.codec.meta import format_time
+    from gpu_autoscale.codec.nodes import hold_patch
+    from gpu_autoscale.model.nodes import FENCE
+    from gpu_autoscale.model.text import span
+
+    if not 1 <= seconds <= LONGEST_DAYS * 86_400:
+        raise click.BadParameter(f"A hold lasts from 1s to {LONGEST_DAYS}d.", param_hint="--for")
+    name, api = bare_name(NODE, node), connect(source)
+    until = cluster_time(api) + seconds
+    held = patch(api, NODE, name, hold_patch(until))
+    confirm(
+        f"Node {name} is held for {span(seconds)}, until {format_time(until)}.",
+        output,
+        node=name,
+        holdUntil=format_time(until),
+    )
+    if any(taint["key"] == FENCE.key for taint in held.get("spec", {}).get("taints", ())):
+        note(f"Its removal had begun. See whether the hold came in time: oc gpu-autoscale why node/{name}")

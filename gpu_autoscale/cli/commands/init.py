@@ -1,0 +1,93 @@
+"""`init`"""
+
+import re
+import textwrap
+from typing import TYPE_CHECKING
+
+import click
+
+from gpu_autoscale.cli import options
+
+if TYPE_CHECKING:
+    from gpu_autoscale.cli.reading import Reading
+
+_NAMESPACE = re.compile("[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+
+
+@click.command("init")
+@click.option("--stock", is_flag=True, help="Print a correct setup of OpenShift's own cluster autoscaler.")
+@click.option("--kueue", is_flag=True, help="Print Kueue flavors and queues that match the pools.")
+@click.option("--teams", metavar="A,B", default="", help="With --kueue: the teams' namespaces.")
+@options.output("json", "yaml")
+@options.source()
+def command(source: options.Source, output: str | None, stock: bool, kueue: bool, teams: str) -> None:
+    """Print GPUPools for the GPU MachineSets found.
+
+    It changes nothing: read what it prints, and pipe it to `oc apply -f -`. The pools start in Advise mode.
+    """
+    from gpu_autoscale.cli.output import as_yaml, note, structured, verbatim
+    from gpu_autoscale.cli.reading import read
+    from gpu_autoscale.codec import evidence, kinds
+    from gpu_autoscale.diagnose.starters.kueue import queues_for
+    from gpu_autoscale.diagnose.starters.pools import pools_for
+    from gpu_autoscale.diagnose.starters.stock import autoscalers_for
+    from gpu_autoscale.model.errors import UserError
+
+    names = _teams(teams, kueue, stock)
+    reading = read(source, (evidence.CLUSTER_AUTOSCALER, evidence.FLAVOR))
+    scene = reading.scene()
+    scene.require_plan()
+    if stock and evidence.CLUSTER_AUTOSCALER.resource in reading.forbidden:
+        raise UserError(
+            f"This account may not list {evidence.CLUSTER_AUTOSCALER.resource}, whose settings would be lost."
+        )
+    if kueue:
+        found = list(queues_for(scene, names, _kueue_version(source, reading)))
+    else:
+        found = list(autoscalers_for(scene) if stock else pools_for(scene))
+    if not found and (scene.implied or stock):
+        raise UserError("There is no GPU MachineSet.", f"Create one in {kinds.MACHINE_API}; it may have 0 replicas.")
+    if not found:
+        note("Every GPU MachineSet is in a pool already.")
+    elif output == "json":
+        structured({"apiVersion": "v1", "kind": "List", "items": [each.manifest for each in found]}, output)
+        for remark in (remark for each in found for remark in each.remarks):
+            note(remark)
+    else:
+        verbatim("---\n".join(_comments(each.remarks) + as_yaml([each.manifest]) for each in found))
+
+
+def _teams(teams: str, kueue: bool, stock: bool) -> list[str]:
+    names = list(dict.fromkeys(filter(None, (name.strip() for name in teams.split(",")))))
+    if stock and kueue:
+        raise click.UsageError("Give --stock or --kueue, and not both.")
+    if kueue != bool(names):
+        raise click.UsageError("--kueue and --teams go together, as in --kueue --teams vision,speech.")
+    if wrong := [name for name in names if not _NAMESPACE.fullmatch(name)]:
+        raise click.BadParameter(f"{wrong[0]!r} is not the name of a namespace.", param_hint="--teams")
+    return names
+
+
+def _kueue_version(source: options.Source, reading: "Reading") -> str:
+    from gpu_autoscale.cli.reading import connect
+    from gpu_autoscale.cluster.listing import Listing
+    from gpu_autoscale.codec.evidence import FLAVOR
+
+    if source.snapshot or FLAVOR.resource in reading.forbidden:
+        return reading.kueue_version()
+    listing = Listing(connect(source), FLAVOR)
+    list(listing)
+    return listing.version or FLAVOR.versions[0]
+
+
+def _comments(remarks: tuple[str, ...]) -> str:
+    """Indented remarks are commands or YAML, and stay on one line. No remark can break out of its comment."""
+    flat = (" ".join(remark.splitlines()) for remark in remarks)
+    lines = (
+        line
+        for each in flat
+        for line in (
+            [each] if each.startswith(" ") else textwrap.wrap(each, 78, break_on_hyphens=False, break_long_words=False)
+        )
+    )
+    return "".join(f"# {line}\n" for line in lines)

@@ -1,0 +1,25 @@
+"""`pause`"""
+
+import click
+
+from gpu_autoscale.cli import completion, options
+
+
+@click.command("pause")
+@click.argument("pool", shell_complete=completion.pools)
+@options.output()
+@options.source(snapshot=False)
+def command(source: options.Source, output: str | None, pool: str) -> None:
+    """Stop a pool from growing and shrinking.
+
+    Its nodes and pods stay as they are, and it goes on giving advice.
+    """
+    from gpu_autoscale.cli.editing import bare_name, confirm, patch
+    from gpu_autoscale.cli.reading import connect
+    from gpu_autoscale.codec.kinds import GPU_POOL
+
+    name = bare_name(GPU_POOL, pool)
+    patch(connect(source), GPU_POOL, name, {"spec": {"paused": True}})
+    confirm(
+        f"Pool {name} is paused: no machine is bought or removed until you resume it.", output, pool=name, paused=True
+    )

@@ -1,0 +1,53 @@
+"""`status`"""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import click
+
+from gpu_autoscale.cli import options
+
+WATCH_EVERY = 5  # seconds
+
+
+@click.command("status")
+@click.option("-w", "--watch", is_flag=True, help=f"Look again every {WATCH_EVERY} seconds, until interrupted.")
+@options.output()
+@options.source()
+def command(source: options.Source, output: str | None, watch: bool) -> None:
+    """Show pools, GPUs, machines and waiting pods.
+
+    It covers every namespace. -n narrows the lists of waiting work to one.
+    """
+    from gpu_autoscale.cli.reading import read
+    from gpu_autoscale.cli.status_view import show
+    from gpu_autoscale.codec.evidence import KUEUE
+    from gpu_autoscale.diagnose.status import status
+    from gpu_autoscale.model.errors import UserError
+
+    if watch and source.snapshot:
+        raise UserError("A snapshot does not change, so there is nothing to watch.", "Leave out --watch.")
+
+    def look() -> None:
+        report = status(read(source, KUEUE).scene(), None if source.all_namespaces else source.namespace)
+        show(report, output, again=watch)
+
+    look()
+    if watch:
+        _keep_looking(look)
+
+
+def _keep_looking(look: Callable[[], None]) -> None:
+    from gpu_autoscale.cli.output import note
+    from gpu_autoscale.cluster.errors import ApiError
+
+    with suppress(KeyboardInterrupt):
+        while True:
+            time.sleep(WATCH_EVERY)
+            try:
+                look()
+            except ApiError as error:
+                if not error.passing:
+                    raise
+                note(f"{error.cause} Trying again.")

@@ -1,0 +1,137 @@
+"""The next step for each of the planner's reasons."""
+
+from collections.abc import Callable
+from typing import Any
+
+from gpu_autoscale.codec.kinds import HOME, MACHINE_API
+from gpu_autoscale.diagnose.answer import Advice, act, wait
+from gpu_autoscale.diagnose.wording import PLUGIN, toleration_for
+from gpu_autoscale.model.gpu_stack import MIG_PREFIX
+from gpu_autoscale.model.quantities import CPU, MEMORY
+from gpu_autoscale.model.reasons import Reason, machines, misfits, pods, pools, shapes
+
+_NOTHING = wait("Nothing: it needs no help.")
+
+
+def advice_on(reason: Reason) -> Advice:
+    found = ADVICE.get(type(reason)) or act("Check the cluster's setup.", f"{PLUGIN} doctor")
+    return found if isinstance(found, Advice) else found(reason)
+
+
+def scale_command(machine_set: str, replicas: int) -> str:
+    return f"oc scale machinesets.machine.openshift.io/{machine_set} -n {MACHINE_API} --replicas={replicas}"
+
+
+def _edit(pool: str) -> str:
+    return f"oc edit gpupool {pool}"
+
+
+def _describe(machine: str) -> str:
+    return f"oc describe machines.machine.openshift.io/{machine} -n {MACHINE_API}"
+
+
+def _provider(cause: str, *commands: str) -> Advice:
+    cures = {
+        "Quota": "Ask the cloud provider to raise the account's quota for this instance type.",
+        "Capacity": "Wait for the next try, or add a MachineSet in another zone or of another type to the pool.",
+    }
+    return act(cures.get(cause, "Find out why its machines fail."), *commands, f"{PLUGIN} doctor")
+
+
+def _slices(reason: misfits.OnlySlices) -> Advice:
+    one = "one nvidia.com/gpu" if reason.selectable or not reason.profiles else MIG_PREFIX + reason.profiles[-1]
+    return act(f"Add a pool of whole GPUs: a process can use only one MIG slice. If a slice will do, ask for {one}.")
+
+
+def _no_room(reason: misfits.NoRoom) -> Advice:
+    what = {CPU: "less CPU", MEMORY: "less memory"}.get(reason.resource, f"less {reason.resource}")
+    return act(f"Ask for {what}, or add larger nodes. The system and DaemonSets take part of every node.")
+
+
+def _no_such_resource(reason: misfits.NoSuchResource) -> Advice:
+    instead = f"Ask for {' or '.join(reason.offers)}" if reason.offers else "Check the resource's spelling"
+    return act(f"{instead}, or add a pool that offers {reason.resource}.")
+
+
+_SAME: dict[tuple[type[Reason], ...], Advice | Callable[[Any], Advice]] = {
+    (pods.FitsNow, pods.Nominated): wait("Wait a moment. Do not add a node."),
+    (pods.NodeOnItsWay,): wait("Do not add a node. This one has room for the pod, which will start by itself."),
+    (pods.NeedsNewNode, pods.TriggeredScaleUp): wait("Do not add a node. The scaler is buying one."),
+    (pods.ScaleUpAdvised, pods.LearningDevices, pods.GangDoesNotFit): lambda r: advice_on(r.because),
+    (pods.NoPools,): act("Wait for a GPU pod to end, or add GPU nodes."),
+    (pods.NoPoolFits,): act("Change what the pod asks for so that one of these pools suits it, or add one that does."),
+    (pods.WiderThanEveryPool, misfits.TooWide): lambda r: act(
+        f"Ask for at most {r.has} in each pod and spread the work over several pods, or add wider nodes."
+    ),
+    (pods.MayNotWakePool,): lambda r: act(f"Use another pool, or widen spec.wakeFor.{r.field} in the GPUPool."),
+    (pods.SchedulerRefused,): act("Put right what the scheduler names. A changed pod or pool is tried afresh."),
+    (pods.Gated,): act("Ask whoever set the gate. A new node would not help."),
+    (pods.WaitsForQuota,): act("Wait for quota, or ask the queue's owner for more. A new node would not help."),
+    (pods.BeingDeleted, machines.EvictedFromIdleNode, machines.RemovalCancelled): _NOTHING,
+    (pods.PartOfNode,): act("Look at the node that it belongs to.", f"{PLUGIN} doctor"),
+    (pods.Expendable,): act("Wait for a free GPU, or give it a higher PriorityClass."),
+    (pods.NotYetJudged,): lambda r: wait(f"Wait a moment. If this lasts, check that scheduler {r.scheduler} runs."),
+    (pods.GangIncomplete,): act("Find out why the rest of its pods are missing or held back."),
+    (misfits.NoSuchResource,): _no_such_resource,
+    (misfits.NoRoom,): _no_room,
+    (misfits.OnlySlices,): _slices,
+    (misfits.OneSharePerContainer,): act("Ask for 1 in each container: two shares are no more GPU than one."),
+    (misfits.NodeCordoned, machines.Cordoned): act("Uncordon the node once whoever cordoned it has finished."),
+    (misfits.TaintNotTolerated,): lambda r: act(f"Add this to the pod's tolerations: {toleration_for(r.taint)}"),
+    (misfits.LabelMismatch,): act("Correct its nodeSelector or node affinity, or add nodes that carry the label."),
+    (misfits.PortTaken,): act("Use another host port, or none."),
+    (misfits.NoTopologyLabel, misfits.AffinityUnmet, misfits.AntiAffinityConflict, misfits.SpreadTooUneven): act(
+        "Loosen the pod's affinity or topology spread, or add nodes where it would be met."
+    ),
+    (misfits.VolumeElsewhere,): act("Add a MachineSet in the volume's zone to the pool, or move the data."),
+    (misfits.VolumeInUse,): lambda r: act(f"Wait for pod {r.pod} to end, or give this one a claim of its own."),
+    (misfits.VolumeNotBound,): lambda r: act(f"Find out why claim {r.claim} has no volume: its Events will say."),
+    (misfits.MissingObject,): lambda r: act(f"Create {r.kind} {r.name}, or correct its name in the pod."),
+    (misfits.ClaimElsewhere,): act("Make room on the node that has the claim's devices, or use a new claim."),
+    (misfits.NoDevicesKnown, misfits.SelectorNotEvaluated, misfits.DevicesPresumed): act(
+        "Declare the pool's devices, with their attributes, in the GPUPool's spec.node.devices."
+    ),
+    (misfits.DevicesDoNotMatch,): act("Loosen the claim's count or selectors, or add a pool with such devices."),
+    (shapes.UnknownShape,): lambda r: act(f"Set {' and '.join(r.fields)} in the GPUPool, or run one node."),
+    (shapes.UnknownMigLayout, shapes.UnknownSharing): act("Correct the MachineSet's label, or the ConfigMap."),
+    (pools.InvalidSpec, pools.MachineSetMissing, pools.MachineSetShared): act(
+        "Correct the GPUPool.", "oc get gpupools"
+    ),
+    (pools.UnreadableObject,): lambda r: act(f"Correct or delete {r.kind} {r.name}."),
+    (pools.AdviseMode,): lambda r: act("Let the pool act: set spec.mode to GrowOnly or Scale.", _edit(r.pool)),
+    (pools.PoolPaused,): lambda r: act("Resume the pool.", f"{PLUGIN} resume {r.pool}"),
+    (pools.MachineSetPaused,): act("Ask whoever paused the MachineSet, or is moving it to Cluster API."),
+    (pools.ManagedByMachineAutoscaler,): lambda r: act(
+        "Leave it to the cluster autoscaler, or hand over by deleting the MachineAutoscaler.",
+        f"oc delete machineautoscaler {r.autoscaler} -n {MACHINE_API}",
+    ),
+    (pools.ReplicasManagedElsewhere,): lambda r: act(
+        f"Have {r.manager} leave replicas alone, then set spec.replicasExempt on the pool.", f"{PLUGIN} init"
+    ),
+    (pools.ReplicasContested,): act("Stop whatever resets the replicas, then pause and resume the pool."),
+    (pools.PoolAtMaximum,): lambda r: act("Wait for a GPU pod to end, or raise spec.maxNodes.", _edit(r.pool)),
+    (pools.GpuCapReached, pools.CostCapReached): act(
+        "Wait for other work to end, or raise the scaler's cap.", f"oc edit deployment gpu-autoscale -n {HOME}"
+    ),
+    (pools.PriceUnknown,): act("Set spec.hourlyPrice on the pool."),
+    (pools.BackingOff,): lambda r: _provider(r.cause),
+    (pools.Settling,): wait("Wait for the MachineSet to finish its last change."),
+    (machines.ProviderFailed,): lambda r: _provider(r.kind, _describe(r.machine)),
+    (machines.BringUpTimedOut,): lambda r: act(f"Look at {machines.WHERE_TO_LOOK[r.stage]}.", f"{PLUGIN} doctor"),
+    (machines.ReplacesFailedMachine, machines.NodeLost): wait("Nothing: it is replaced if a pod still needs it."),
+    (machines.GpusLost,): act("Look at the driver and device plugin pods on the node.", f"{PLUGIN} doctor"),
+    (machines.IdleTooLong, machines.NoLongerNeeded, machines.RemovalStarted): _NOTHING,
+    (machines.Reserved, machines.RunsGpuWork, machines.Updating): _NOTHING,
+    (machines.KeptForMinimum,): wait("To let it go, lower the pool's minNodes, or wait for its schedule to."),
+    (machines.GrowOnly,): act("Set the pool's spec.mode to Scale, or remove the machine by hand."),
+    (machines.OnHold,): wait(f"To let it go sooner, use `{PLUGIN} release`."),
+    (machines.ScaleDownDisabled,): act("Remove that annotation to let it go."),
+    (machines.HeldByPod,): lambda r: act(
+        f"Move or end pod {r.pod}. If it is safe to evict, annotate it "
+        'cluster-autoscaler.kubernetes.io/safe-to-evict: "true". A taint on the pool keeps such pods off.'
+    ),
+    (machines.AnotherMachineCouldGo, machines.MarkedMachineStayed): lambda r: act(
+        f"Look at machine {r.machine}, and clear its error or delete mark.", _describe(r.machine)
+    ),
+}
+ADVICE = {reason: advice for reasons, advice in _SAME.items() for reason in reasons}

@@ -1,0 +1,99 @@
+"""Kueue's quota against what the pools can supply."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from gpu_autoscale.codec.queues import CONFIG_NAME
+from gpu_autoscale.diagnose.doctor.finding import Finding, Severity
+from gpu_autoscale.diagnose.doctor.workloads import ASSUMED_LOAD, bring_up
+from gpu_autoscale.diagnose.scene import Scene
+from gpu_autoscale.diagnose.wording import PLUGIN, taint_words, toleration_for
+from gpu_autoscale.model.plan import SetReport
+from gpu_autoscale.model.quantities import format_duration
+from gpu_autoscale.model.queues import Flavor
+from gpu_autoscale.model.reasons.misfits import amount_words
+from gpu_autoscale.model.text import span
+from gpu_autoscale.planner.fit.matching import tolerates
+
+
+def _quotas(scene: Scene) -> list[tuple[Flavor, str, int]]:
+    """Each flavor's quota of each accelerator, over all ClusterQueues."""
+    known, totals = scene.evidence.queues, Counter[tuple[str, str]]()
+    for quota in (quota for queue in known.cluster_queues.values() for quota in queue.quotas):
+        if scene.is_accelerator(quota.resource) and quota.flavor in known.flavors:
+            totals[quota.flavor, quota.resource] += quota.nominal
+    return [(known.flavors[flavor], resource, total) for (flavor, resource), total in totals.items()]
+
+
+def _per_node(flavor: Flavor, resource: str, machine_set: SetReport) -> int:
+    shape = machine_set.shape
+    return shape.accelerators.get(resource, 0) if shape and flavor.node_labels.items() <= shape.labels.items() else 0
+
+
+def quota_beyond_pools(scene: Scene) -> Iterator[Finding]:
+    reports = scene.plan.pools
+    sets_unknown = any(not pool.machine_sets or not all(each.shape for each in pool.machine_sets) for pool in reports)
+    if sets_unknown or not (reports or scene.gpu_nodes):
+        return
+    outside = [node for node in scene.gpu_nodes if node.name not in scene.by_name]
+    for flavor, resource, quota in _quotas(scene):
+        supply = sum(p.max_nodes * max(_per_node(flavor, resource, each) for each in p.machine_sets) for p in reports)
+        supply += sum(n.allocatable.get(resource, 0) for n in outside if flavor.node_labels.items() <= n.labels.items())
+        if quota > supply:
+            yield Finding(
+                "QuotaExceedsPools",
+                Severity.WARNING,
+                f"ResourceFlavor/{flavor.name}",
+                f"ClusterQueues promise {amount_words(resource, quota)} of it, and the pools can supply at most "
+                f"{supply}, so Kueue admits work that cannot start.",
+                "Lower nominalQuota, or raise the pools' maxNodes."
+                if supply
+                else "Correct its nodeLabels: no pool has them.",
+            )
+
+
+def unreached_pools(scene: Scene) -> Iterator[Finding]:
+    quotas = _quotas(scene)
+    for pool in scene.plan.pools if quotas else ():
+        known = [each for each in pool.machine_sets if each.shape and each.shape.accelerators]
+        if known and not any(_per_node(flavor, name, each) for flavor, name, _ in quotas for each in known):
+            yield Finding(
+                "PoolWithoutFlavor",
+                Severity.WARNING,
+                f"{'MachineSet' if scene.implied else 'GPUPool'}/{pool.name}",
+                "No ResourceFlavor with quota for its GPUs selects its nodes, so queued work never runs there.",
+                "Add a flavor for it to the ClusterQueues.",
+                (f"{PLUGIN} init --kueue --teams TEAMS",),
+            )
+
+
+def missing_tolerations(scene: Scene) -> Iterator[Finding]:
+    for flavor, resource, _ in _quotas(scene):
+        for pool, each in scene.machine_set_reports:
+            for taint in each.shape.taints if each.shape and _per_node(flavor, resource, each) else ():
+                if not tolerates(flavor.tolerations, taint):
+                    yield Finding(
+                        "FlavorLacksToleration",
+                        Severity.WARNING,
+                        f"ResourceFlavor/{flavor.name}",
+                        f"It selects pool {pool.name} but does not tolerate its taint {taint_words(taint)}, so a job "
+                        "without a toleration of its own is admitted, holds quota and never starts.",
+                        f"Add {toleration_for(taint)} to its spec.tolerations.",
+                    )
+
+
+def short_timeout(scene: Scene) -> Iterator[Finding]:
+    timeout, (seconds, basis) = scene.evidence.queues.pods_ready_timeout, bring_up(scene)
+    if timeout and timeout < seconds and (scene.pools or scene.sight.manifests):
+        yield Finding(
+            "PodsReadyTimeoutTooShort",
+            Severity.WARNING,
+            f"ConfigMap/{CONFIG_NAME}",
+            f"waitForPodsReady evicts a job after {span(timeout)}, and a new node takes {span(seconds)} ({basis}), "
+            "so a job that wakes a pool is evicted before it can start.",
+            f"Raise waitForPodsReady.timeout to {format_duration(2 * (seconds + ASSUMED_LOAD) // 60 * 60)}, or admit "
+            "jobs through a ProvisioningRequest check.",
+        )
+
+
+CHECKS = (quota_beyond_pools, unreached_pools, missing_tolerations, short_timeout)

@@ -1,0 +1,173 @@
+"""How pools and their MachineSets are set up."""
+
+from collections.abc import Iterator
+
+from gpu_autoscale.codec import evidence, kinds
+from gpu_autoscale.diagnose.advice import advice_on
+from gpu_autoscale.diagnose.doctor.finding import Finding, Severity
+from gpu_autoscale.diagnose.scene import Scene
+from gpu_autoscale.diagnose.why_node import state_of
+from gpu_autoscale.diagnose.wording import PLUGIN, listed, sentence
+from gpu_autoscale.model.machines import MachineSet, Stage
+from gpu_autoscale.model.pools import Mode
+from gpu_autoscale.model.reasons import pools
+from gpu_autoscale.model.shapes import Shape, ShapeOverride
+from gpu_autoscale.planner.shapes import has_accelerators, shape_of
+from gpu_autoscale.planner.shapes.resources import sliced_profile
+
+_CHECKED_BELOW = (pools.ReplicasManagedElsewhere, pools.ManagedByMachineAutoscaler)
+_MEANT_TO_STAY = ("KeptForMinimum", "Reserved", "OnHold", "Updating", "Idle", "IdleTooLong")
+
+
+def pool_problems(scene: Scene) -> Iterator[Finding]:
+    for pool in scene.plan.pools:
+        for problem in pool.problems:
+            elsewhere = scene.sight.manifests and isinstance(problem, pools.MachineSetMissing)
+            if not elsewhere and not isinstance(problem, _CHECKED_BELOW):
+                advice, subject = advice_on(problem), f"{'MachineSet' if scene.implied else 'GPUPool'}/{pool.name}"
+                broken = isinstance(problem, pools.InvalidSpec | pools.MachineSetMissing | pools.MachineSetShared)
+                severity = Severity.ERROR if broken else Severity.WARNING if problem.warning else Severity.INFO
+                yield Finding(
+                    problem.code, severity, subject, sentence(problem.words(scene.now)), advice.text, advice.commands
+                )
+    for broken_object in scene.snapshot.unreadable:
+        message, subject = f"It cannot be read: {broken_object.error}", f"{broken_object.kind}/{broken_object.name}"
+        yield Finding("UnreadableObject", Severity.ERROR, subject, message, "Correct it.")
+
+
+def no_scaler(scene: Scene) -> Iterator[Finding]:
+    acting = [pool.name for pool in scene.plan.pools if pool.mode is not Mode.ADVISE]
+    if acting and scene.unattended and not scene.implied and not scene.sight.manifests:
+        message = f"No scaler is leading, so nothing scales {listed(acting)}."
+        yield Finding(
+            "NoScaler", Severity.WARNING, "Cluster", message, "Start the scaler.", (f"oc get pods -n {kinds.HOME}",)
+        )
+
+
+def untainted(scene: Scene) -> Iterator[Finding]:
+    for _, each in scene.machine_set_reports:
+        taints = (*scene.machine_sets[each.name].template.taints, *(each.shape.taints if each.shape else ()))
+        if all(taint.effect == "PreferNoSchedule" for taint in taints):
+            resource = next(iter(each.shape.accelerators), "") if each.shape else ""
+            key = resource if resource and not resource.startswith("nvidia.com/") else "nvidia.com/gpu"
+            yield Finding(
+                "PoolNotTainted",
+                Severity.WARNING,
+                f"MachineSet/{each.name}",
+                "Its GPU nodes have no taint, so any pod can land on one and keep it from being removed.",
+                f"Add {{key: {key}, effect: NoSchedule}} to spec.template.spec.taints, and a toleration to GPU pods.",
+            )
+
+
+def slices(scene: Scene) -> Iterator[Finding]:
+    shapes = {each.name: each.shape for _, each in scene.machine_set_reports}
+    sliced = {name: shape for name, shape in shapes.items() if shape and _only_slices(shape)}
+    outside = [node for node in scene.gpu_nodes if node.name not in scene.by_name]
+    whole_nodes = [n for n in outside if n.allocatable.get("nvidia.com/gpu") and not sliced_profile(n.labels)]
+    if sliced and len(sliced) == len(shapes) and not whole_nodes:
+        yield Finding(
+            "OnlyMigPools",
+            Severity.WARNING,
+            "Cluster",
+            f"Every GPU MachineSet is cut into MIG slices ({listed(sliced)}), so no whole-GPU tune can run.",
+            "Add a MachineSet without the label nvidia.com/mig.config. At zero replicas it costs nothing.",
+        )
+    whole = [shape for name, shape in shapes.items() if shape and name not in sliced]
+    usual = {"nvidia.com/gpu", *(taint.key for shape in whole for taint in shape.taints)}
+    singles = {f"MachineSet/{name}": shape.taints for name, shape in sliced.items() if shape.slices_as_gpus}
+    singles |= {f"Node/{node.name}": node.taints for node in outside if sliced_profile(node.labels)}
+    for subject, taints in singles.items():
+        if all(taint.key in usual or taint.effect == "PreferNoSchedule" for taint in taints):
+            yield Finding(
+                "SlicesPassAsGpus",
+                Severity.WARNING,
+                subject,
+                "With MIG strategy `single` its slices are offered as nvidia.com/gpu, so a tune that asks for whole "
+                "GPUs can land on them and run out of memory.",
+                "Set the ClusterPolicy's spec.mig.strategy to mixed, or give these nodes a taint of their own and add "
+                "it to spec.daemonsets.tolerations.",
+            )
+
+
+def _only_slices(shape: Shape) -> bool:
+    return shape.slices_as_gpus or (bool(shape.mig_profiles) and "nvidia.com/gpu" not in shape.accelerators)
+
+
+def under_gitops(scene: Scene) -> Iterator[Finding]:
+    for pool, each in scene.machine_set_reports:
+        manager = scene.machine_sets[each.name].managed_by
+        if manager and (scene.implied or not scene.pools[pool.name].replicas_exempt):
+            message, _, fix = pools.ReplicasManagedElsewhere(each.name, manager).words(scene.now).partition("; ")
+            yield Finding(
+                "ReplicasUnderGitOps", Severity.WARNING, f"MachineSet/{each.name}", sentence(message), sentence(fix)
+            )
+
+
+def two_autoscalers(scene: Scene) -> Iterator[Finding]:
+    reports = [] if scene.implied else scene.machine_set_reports
+    stock = [each for each in scene.machine_sets.values() if each.autoscaler and has_accelerators(each)]
+    acting = [(pool, each) for pool, each in reports if pool.mode is not Mode.ADVISE]
+    for theirs in stock:
+        assert theirs.autoscaler
+        subject = f"MachineAutoscaler/{theirs.autoscaler.name or theirs.name}"
+        delete = (f"oc delete machineautoscaler {theirs.autoscaler.name} -n {kinds.MACHINE_API}",)
+        if rivals := [
+            p.name for p, e in acting if not e.advised_because and e.shape and _same_pods(e.shape, theirs, scene)
+        ]:
+            message = f"It and pool {listed(rivals)} can both serve the same pod, and each would buy a node for it."
+            fix = f"Move MachineSet {theirs.name} into a pool, or give each side a taint of its own."
+            yield Finding("TwoAutoscalers", Severity.WARNING, subject, message, fix, delete)
+        elif pool := next((pool for pool, each in acting if each.name == theirs.name), None):
+            message = (
+                f"It manages MachineSet {theirs.name}, which pool {pool.name} names too, so the pool only advises."
+            )
+            yield Finding("TwoAutoscalers", Severity.WARNING, subject, message, "Delete it to hand over.", delete)
+
+
+def _same_pods(ours: Shape, machine_set: MachineSet, scene: Scene) -> bool:
+    """A pod that tolerates just one side's taints would fit the other too."""
+    theirs = shape_of(machine_set, ShapeOverride(), None, scene.snapshot)
+    if not isinstance(theirs, Shape) or not ours.accelerators.keys() & theirs.accelerators.keys():
+        return False
+    one, other = ({t.key for t in shape.taints if t.effect != "PreferNoSchedule"} for shape in (ours, theirs))
+    return one <= other or other <= one
+
+
+def idle_nodes(scene: Scene) -> Iterator[Finding]:
+    for placed in scene.machines:
+        if placed.machine.stage is Stage.IDLE and (state := state_of(placed, scene)).reason not in _MEANT_TO_STAY:
+            if state.reason == "ManagedByMachineAutoscaler" and _stock_scales_down(scene):
+                continue
+            message, advice = sentence(state.message), state.advice
+            fix = (
+                "Enable scaleDown in the ClusterAutoscaler."
+                if state.reason == "ManagedByMachineAutoscaler"
+                else advice.text
+            )
+            yield Finding("IdleNodeStays", Severity.WARNING, f"Node/{placed.name}", message, fix, advice.commands)
+    sets = {machine.node: scene.machine_sets.get(machine.machine_set) for machine in scene.snapshot.machines}
+    for node in scene.gpu_nodes:
+        machine_set, host = sets.get(node.name), scene.fitter.node_host(node)
+        if (
+            machine_set
+            and not machine_set.autoscaler
+            and node.name not in scene.by_name
+            and 0 < host.gpus == host.gpus_free
+        ):
+            message = f"It is idle, and no pool names its MachineSet, {machine_set.name}, so nothing removes it."
+            yield Finding(
+                "IdleNodeStays",
+                Severity.WARNING,
+                f"Node/{node.name}",
+                message,
+                "Add it to a pool.",
+                (f"{PLUGIN} init",),
+            )
+
+
+def _stock_scales_down(scene: Scene) -> bool:
+    autoscalers = scene.evidence.cluster_autoscalers
+    return any(each.scales_down for each in autoscalers) if scene.saw(evidence.CLUSTER_AUTOSCALER) else True
+
+
+CHECKS = (pool_problems, no_scaler, untainted, slices, under_gitops, two_autoscalers, idle_nodes)

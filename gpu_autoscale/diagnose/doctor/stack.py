@@ -1,0 +1,114 @@
+"""NFD, the GPU Operator, and the nodes that they bring up."""
+
+from collections.abc import Iterator
+
+from gpu_autoscale.codec import kinds
+from gpu_autoscale.diagnose import operators
+from gpu_autoscale.diagnose.advice import advice_on
+from gpu_autoscale.diagnose.answer import Answer
+from gpu_autoscale.diagnose.doctor.finding import Finding, Severity
+from gpu_autoscale.diagnose.scene import Scene
+from gpu_autoscale.diagnose.wording import PLUGIN, listed, sentence
+from gpu_autoscale.model.machines import ON_ITS_WAY, Stage
+from gpu_autoscale.model.reasons.machines import DOING, WHERE_TO_LOOK
+from gpu_autoscale.model.text import span
+from gpu_autoscale.planner.survey import READY_TIMEOUT
+
+SLOW_STAGE = 10 * 60  # seconds, or twice the usual time if that is longer
+
+
+def _error(answer: Answer, subject: str) -> Finding:
+    return Finding(answer.reason, Severity.ERROR, subject, answer.message, answer.advice.text, answer.advice.commands)
+
+
+def missing_operators(scene: Scene) -> Iterator[Finding]:
+    if scene.sight.manifests:
+        return
+    if operators.nfd_is_missing(scene):
+        yield _error(operators.NFD_MISSING, "Cluster")
+    if operators.operator_is_missing(scene):
+        yield _error(operators.OPERATOR_MISSING, "Cluster")
+
+
+def unhealthy_operators(scene: Scene) -> Iterator[Finding]:
+    pods = scene.snapshot.pods
+    for code, name, own in (
+        ("NfdUnhealthy", "NFD", [pod for pod in pods if operators.is_nfd(pod)]),
+        ("GpuOperatorUnhealthy", "the GPU Operator", [pod for pod in pods if operators.is_operand(pod, scene)]),
+    ):
+        if failing := [(pod, fault) for pod in own if (fault := operators.fault_of(pod, scene))]:
+            first, faults = failing[0][0], listed((f"{pod.name} ({fault})" for pod, fault in failing), most=3)
+            message = f"Pods of {name} are failing, so new GPU nodes may never become usable: {faults}."
+            yield Finding(
+                code, Severity.ERROR, f"Pod/{first.key}", message, "Read the log.", (operators.logs_command(first),)
+            )
+    policy = scene.evidence.operator
+    coming_up = any(scene.stage_of(node) is not Stage.USABLE for node in scene.gpu_nodes)  # notReady is then normal
+    if policy and policy.state == "notReady" and not coming_up:
+        yield Finding(
+            "GpuOperatorUnhealthy",
+            Severity.ERROR,
+            f"ClusterPolicy/{policy.name}",
+            sentence(f"the GPU Operator says that it is not ready: {policy.message or 'it gives no reason'}"),
+            "Find the pod that is not ready, and read its log.",
+            (f"oc get pods -n {scene.snapshot.gpu_stack.namespace}",),
+        )
+
+
+def stuck_nodes(scene: Scene) -> Iterator[Finding]:
+    for placed in scene.machines:
+        machine, since = placed.machine, scene.since(placed)
+        subject, why = f"{'Node' if machine.node else 'Machine'}/{placed.name}", (f"{PLUGIN} why node/{placed.name}",)
+        usual = scene.plan.memory.sets[placed.machine_set.name].usual_seconds.get(machine.stage, 0)
+        if machine.reason and machine.stage in (Stage.FAILED, Stage.DEGRADED):
+            message = sentence(machine.reason.words(scene.now))
+            yield Finding("NodeStuck", Severity.ERROR, subject, message, advice_on(machine.reason).text, why)
+        elif machine.stage in ON_ITS_WAY and since and scene.now - since > max(SLOW_STAGE, 2 * usual):
+            yield _slow(subject, machine.stage, scene.now - since, why)
+    for node in scene.gpu_nodes:
+        stage, age = scene.stage_of(node), scene.now - node.created
+        if node.name not in scene.by_name and stage in ON_ITS_WAY and age > READY_TIMEOUT and not node.updating:
+            yield _slow(f"Node/{node.name}", stage, None, (f"{PLUGIN} why node/{node.name}",))
+
+
+def _slow(subject: str, stage: Stage, seconds: float | None, commands: tuple[str, ...]) -> Finding:
+    message = f"It has been {DOING[stage]} for {span(seconds)}." if seconds else f"It is still {DOING[stage]}."
+    return Finding("NodeStuck", Severity.WARNING, subject, message, f"Look at {WHERE_TO_LOOK[stage]}.", commands)
+
+
+def untolerated_taints(scene: Scene) -> Iterator[Finding]:
+    for _, each in scene.machine_set_reports:
+        nvidia = each.shape is None or any(name.startswith("nvidia.com/") for name in each.shape.accelerators)
+        if nvidia and (found := operators.blocking_taint(scene.machine_sets[each.name].template.taints, scene)):
+            yield _error(found, f"MachineSet/{each.name}")
+
+
+def missing_metrics(scene: Scene) -> Iterator[Finding]:
+    policy, snapshot = scene.evidence.operator, scene.snapshot
+    harm, fix = "so nobody can tell a busy GPU from one that is only held", "Set spec.dcgmExporter{}.enabled to true."
+    if policy and not (policy.exports_metrics and policy.has_service_monitor):
+        cause, field = (
+            ("Prometheus is not told to scrape the DCGM exporter", ".serviceMonitor")
+            if policy.exports_metrics
+            else ("The DCGM exporter is off", "")
+        )
+        edit = (f"oc edit clusterpolicy {policy.name}",)
+        yield Finding(
+            "NoDcgmMetrics",
+            Severity.WARNING,
+            f"ClusterPolicy/{policy.name}",
+            f"{cause}, {harm}.",
+            fix.format(field),
+            edit,
+        )
+        return
+    exported = any("dcgm-exporter" in pod.name for pod in (*snapshot.daemon_sets, *snapshot.pods))
+    nvidia = any(name.startswith("nvidia.com/") for node in scene.gpu_nodes for name in node.allocatable)
+    if nvidia and not exported and scene.saw(kinds.DAEMON_SET) and not scene.sight.manifests:
+        message = f"No DCGM exporter runs, {harm}."
+        yield Finding(
+            "NoDcgmMetrics", Severity.WARNING, "Cluster", message, "Enable dcgmExporter in the ClusterPolicy."
+        )
+
+
+CHECKS = (missing_operators, unhealthy_operators, stuck_nodes, untolerated_taints, missing_metrics)

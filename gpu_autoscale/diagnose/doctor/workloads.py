@@ -1,0 +1,145 @@
+"""The pods and workloads that use GPU nodes."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from gpu_autoscale.codec import evidence
+from gpu_autoscale.codec.workloads import PROGRESS_DEADLINE
+from gpu_autoscale.diagnose import trial
+from gpu_autoscale.diagnose.advice import advice_on
+from gpu_autoscale.diagnose.doctor.finding import Finding, Severity
+from gpu_autoscale.diagnose.mistakes import mistakes_in
+from gpu_autoscale.diagnose.operators import is_nfd, is_operand
+from gpu_autoscale.diagnose.scene import Scene
+from gpu_autoscale.diagnose.wording import PLUGIN, listed, sentence
+from gpu_autoscale.model.pods import Owner, Pod, Unschedulable
+from gpu_autoscale.model.quantities import format_duration
+from gpu_autoscale.model.reasons.pods import WiderThanEveryPool
+from gpu_autoscale.model.text import count, span
+from gpu_autoscale.model.workloads import Workload
+
+KNATIVE_DEADLINE = 600  # its default, in seconds
+ASSUMED_BRING_UP, ASSUMED_LOAD = 10 * 60, 5 * 60  # where no scaler has timed one; pulling an image and a model
+
+
+def bring_up(scene: Scene) -> tuple[float, str]:
+    """The longest of the pools' usual times to a usable node, and where that figure comes from."""
+    timed = [seconds for _, each in scene.machine_set_reports if (seconds := scene.bring_up_seconds(each.name))]
+    return (max(timed), "measured") if timed else (ASSUMED_BRING_UP, "assumed")
+
+
+def _title(workload: Workload) -> str:
+    return f"{workload.kind}/{workload.namespace}/{workload.name}"
+
+
+def _uses_gpus(workload: Workload, scene: Scene) -> bool:
+    return any(scene.fitter.gpus_of(part.pod) for part in workload.parts)
+
+
+def invalid(scene: Scene) -> Iterator[Finding]:
+    """A cluster's API server has refused these already."""
+    for workload in scene.evidence.workloads if scene.sight.manifests else ():
+        for mistake in mistakes_in(workload, scene):
+            yield Finding("InvalidWorkload", Severity.ERROR, _title(workload), mistake, "Correct the manifest.")
+
+
+def squatters(scene: Scene) -> Iterator[Finding]:
+    if len(scene.gpu_nodes) == len(scene.nodes) and not scene.by_name:
+        return  # they have nowhere else to go
+    for node in scene.gpu_nodes:
+        pods = [pod for pod in scene.pods_by_node.get(node.name, ()) if not (pod.part_of_node or pod.deleting)]
+        if others := [p.key for p in pods if not (scene.fitter.gpus_of(p) or is_nfd(p) or is_operand(p, scene))]:
+            tainted = any(taint.effect != "PreferNoSchedule" and not taint.ours for taint in node.taints)
+            yield Finding(
+                "PodsWithoutGpus",
+                Severity.WARNING,
+                f"Node/{node.name}",
+                f"It runs {count(len(others), 'pod')} without GPUs, which can keep it alive: {listed(others)}.",
+                "Take the GPU toleration off those pods." if tainted else "Taint the node, and move those pods.",
+            )
+
+
+def too_wide(scene: Scene) -> Iterator[Finding]:
+    found = {
+        f"{each.pod.owner.kind}/{each.pod.namespace}/{each.pod.owner.name}" if each.pod.owner else f"Pod/{key}": reason
+        for key, each in scene.plan.verdicts.items()
+        if isinstance(reason := each.reason, WiderThanEveryPool)
+    }
+    for workload in scene.evidence.workloads if scene.sight.manifests else ():
+        new = [
+            replace(part.pod, name=f"#{n}", unschedulable=Unschedulable(scene.now))
+            for n, part in enumerate(workload.parts)
+        ]
+        for verdict in trial.attempt(new, scene).verdicts:
+            if isinstance(verdict.reason, WiderThanEveryPool):
+                found[_title(workload)] = verdict.reason
+    for subject, wide in found.items():
+        yield Finding(wide.code, Severity.ERROR, subject, sentence(wide.words(scene.now)), advice_on(wide).text)
+
+
+def short_deadlines(scene: Scene) -> Iterator[Finding]:
+    seconds, basis = bring_up(scene)
+    cold = seconds + ASSUMED_LOAD
+    scales = bool(scene.pools) or scene.sight.manifests
+    served = {
+        (each.namespace, f"{each.name}-predictor")
+        for each in scene.evidence.workloads
+        if each.kind == "InferenceService"
+    }
+    for workload in scene.evidence.workloads:
+        deadline = workload.progress_deadline or scene.evidence.knative_deadline or KNATIVE_DEADLINE
+        generated = (workload.namespace, workload.name) in served
+        if scales and workload.knative and not generated and deadline < cold and _uses_gpus(workload, scene):
+            yield Finding(
+                "ProgressDeadlineTooShort",
+                Severity.WARNING,
+                _title(workload),
+                f"Knative gives a revision {span(deadline)} to start, and a cold start takes about {span(cold)}: "
+                f"{span(seconds)} for a node ({basis}), and then the image and the model.",
+                f"Set the annotation {PROGRESS_DEADLINE}: {format_duration(2 * cold // 60 * 60)} "
+                "on its pod template or predictor.",
+            )
+
+
+def vertical_autoscalers(scene: Scene) -> Iterator[Finding]:
+    on_gpus = {(w.namespace, Owner(w.kind, w.name)) for w in scene.evidence.workloads if _uses_gpus(w, scene)}
+    on_gpus |= {
+        (pod.namespace, each) for pod in scene.snapshot.pods if scene.fitter.gpus_of(pod) for each in _owners(pod)
+    }
+    for each in scene.evidence.vertical_autoscalers:
+        if (each.namespace, each.target) in on_gpus:
+            acts = ", and can evict a running GPU pod to change its CPU or memory" if each.acts else ""
+            yield Finding(
+                "VerticalAutoscalerOnGpus",
+                Severity.WARNING if each.acts else Severity.INFO,
+                f"VerticalPodAutoscaler/{each.namespace}/{each.name}",
+                f"It targets GPU workload {each.target.kind} {each.target.name}. It ignores GPUs{acts}.",
+                f'Set its updateMode to "Off", and size the workload with `{PLUGIN} audit`.',
+            )
+
+
+def _owners(pod: Pod) -> Iterator[Owner]:
+    """A Deployment names its ReplicaSets, and a CronJob its Jobs, after itself."""
+    if pod.owner:
+        yield pod.owner
+        if parent := {"ReplicaSet": "Deployment", "Job": "CronJob"}.get(pod.owner.kind):
+            yield Owner(parent, pod.owner.name.rpartition("-")[0])
+
+
+def no_quota(scene: Scene) -> Iterator[Finding]:
+    teams = sorted({p.namespace for p in scene.snapshot.pods if not p.part_of_node and scene.fitter.gpus_of(p)})
+    quotas = (quota for queue in scene.evidence.queues.cluster_queues.values() for quota in queue.quotas)
+    unknown = evidence.CLUSTER_QUEUE.resource in scene.sight.forbidden
+    if len(teams) > 1 and not unknown and not any(scene.is_accelerator(quota.resource) for quota in quotas):
+        yield Finding(
+            "NoQuota",
+            Severity.WARNING,
+            "Cluster",
+            f"{len(teams)} namespaces use GPUs ({listed(teams)}) with no Kueue quota, so one can take them all.",
+            "Install Kueue, and give each team a queue.",
+            (f"{PLUGIN} init --kueue --teams {','.join(teams[:8])}",),
+        )
+
+
+CHECKS = (invalid, squatters, too_wide, short_deadlines, vertical_autoscalers, no_quota)

@@ -1,0 +1,104 @@
+"""Keeping a pod off devices with too little memory, which Kubernetes has no field for."""
+
+import math
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from gpu_autoscale.catalog.accelerators import model_of_product
+from gpu_autoscale.diagnose.scene import Scene
+from gpu_autoscale.diagnose.wording import listed
+from gpu_autoscale.model.base import Labels
+from gpu_autoscale.model.gpu_stack import PRODUCT, SHARED_SUFFIX
+from gpu_autoscale.model.nodes import Node
+from gpu_autoscale.model.pods import NodeTerm, Pod
+from gpu_autoscale.model.quantities import MEMORY, MIB
+from gpu_autoscale.model.reasons.misfits import amount_words
+from gpu_autoscale.model.selectors import Requirement
+from gpu_autoscale.planner.fit.matching import node_matches
+from gpu_autoscale.planner.shapes.mig import profile_of, slice_memory_mib
+from gpu_autoscale.planner.shapes.resources import accelerators_in, label_number, sliced_profile
+
+_INSTANCE_TYPE = "node.kubernetes.io/instance-type"
+
+
+class Offer(NamedTuple):
+    resource: str
+    memory: int  # of one device; 0 where it is not known
+    labels: Labels
+    node: str = ""  # empty for a node that is not there yet
+
+
+def offers(scene: Scene) -> list[Offer]:
+    shapes = [each.shape for _, each in scene.machine_set_reports if each.shape]
+    return [
+        *(
+            Offer(name, shape.device_memory.get(name, 0), shape.labels)
+            for shape in shapes
+            for name in shape.accelerators
+        ),
+        *(
+            Offer(name, _memory_on(node, name, scene), node.labels, node.name)
+            for node in scene.gpu_nodes
+            for name in accelerators_in(node.allocatable, scene.is_accelerator)
+        ),
+    ]
+
+
+def none_large_enough(pod: Pod, needed: float, known: list[Offer]) -> str:
+    """As a clause, and empty where some device would do."""
+    for resource in pod.needs.requests:
+        sizes = [offer.memory for offer in known if offer.resource == resource]
+        if sizes and all(0 < size < needed for size in sizes):
+            others = listed((offer.resource for offer in known if offer.memory >= needed), "or")
+            instead = f"; {others} would do" if others else ""
+            return (
+                f"it needs {_size(needed)} of GPU memory, and the largest {resource} has {_size(max(sizes))}{instead}"
+            )
+    return ""
+
+
+def kept_off_small_devices(pod: Pod, needed: float, known: list[Offer]) -> Pod:
+    small = _too_small(pod, needed, known)
+    labels = tuple({_not_like(offer) for offer in small if not offer.node})
+    fields = (Requirement("metadata.name", "NotIn", tuple(offer.node for offer in small if offer.node)),)
+    terms = tuple(NodeTerm(t.labels + labels, t.fields + fields) for t in pod.needs.node_affinity or (NodeTerm(),))
+    return replace(pod, needs=replace(pod.needs, node_affinity=terms)) if small else pod
+
+
+def caveats(pod: Pod, needed: float, known: list[Offer]) -> list[str]:
+    found = []
+    if small := [each for each in _too_small(pod, needed, known) if node_matches(pod.needs, each.labels, each.node)]:
+        key = _memory_label(small[0].resource)
+        rule = f"{key} Gt {math.ceil(needed / MIB) - 1}" if key in small[0].labels else "the larger nodes"
+        found.append(f"Nothing in the pod keeps it off smaller GPUs: add a node affinity for {rule}.")
+    if pod.device_claims or any(not offer.memory for offer in known if offer.resource in pod.needs.requests):
+        found.append("The memory of some devices is not known, so they were not ruled out.")
+    return found
+
+
+def _too_small(pod: Pod, needed: float, known: list[Offer]) -> list[Offer]:
+    return [offer for offer in known if offer.resource in pod.needs.requests and 0 < offer.memory < needed]
+
+
+def _not_like(offer: Offer) -> Requirement:
+    key = _memory_label(offer.resource) if _memory_label(offer.resource) in offer.labels else _INSTANCE_TYPE
+    return Requirement(key, "NotIn", (offer.labels.get(key, ""),))
+
+
+def _memory_label(resource: str) -> str:
+    return f"{resource.removesuffix(SHARED_SUFFIX)}.memory"
+
+
+def _memory_on(node: Node, resource: str, scene: Scene) -> int:
+    profile = profile_of(resource.removesuffix(SHARED_SUFFIX)) or sliced_profile(node.labels)
+    model, placed = model_of_product(node.labels.get(PRODUCT, "")), scene.by_name.get(node.name)
+    mib = (
+        label_number(node.labels, _memory_label(resource)) or slice_memory_mib(profile) or (model and model.memory_mib)
+    )
+    shape = placed.machine_set.shape if placed else None
+    return (mib or 0) * MIB or (shape.device_memory.get(resource, 0) if shape else 0)
+
+
+def _size(amount: float) -> str:
+    return amount_words(MEMORY, int(amount)).removesuffix(" of memory")

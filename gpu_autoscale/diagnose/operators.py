@@ -1,0 +1,103 @@
+"""What keeps NFD and the GPU Operator from bringing a node up. `why` and `doctor` both ask."""
+
+from collections.abc import Iterable
+
+from gpu_autoscale.codec import kinds
+from gpu_autoscale.diagnose.answer import Answer, act
+from gpu_autoscale.diagnose.scene import Scene
+from gpu_autoscale.diagnose.wording import taint_words, toleration_for
+from gpu_autoscale.model.gpu_stack import GPU_PRESENT, NFD
+from gpu_autoscale.model.machines import Stage
+from gpu_autoscale.model.nodes import Node, Taint
+from gpu_autoscale.model.pods import Pod
+from gpu_autoscale.planner.fit.matching import tolerates
+from gpu_autoscale.planner.shapes.bring_up import is_bring_up_taint
+
+STARTING = ("", "ContainerCreating", "PodInitializing")
+
+NFD_MISSING = Answer(
+    "NfdMissing",
+    "Node Feature Discovery is not installed, so no node is labelled as having a GPU and none gets a driver.",
+    act("Install the Node Feature Discovery Operator, and create a NodeFeatureDiscovery. Another node would not help."),
+)
+OPERATOR_MISSING = Answer(
+    "GpuOperatorMissing",
+    "The NVIDIA GPU Operator is not installed, or has no ClusterPolicy, so no node gets a driver or offers a GPU.",
+    act("Install the NVIDIA GPU Operator, and create a ClusterPolicy. Another node would not help."),
+)
+
+
+def nfd_is_missing(scene: Scene) -> bool:
+    snapshot = scene.snapshot
+    if not snapshot.nodes or _nvidia_works(scene):
+        return False
+    labelled = any(key.startswith(NFD) for node in snapshot.nodes for key in node.labels)
+    return not labelled and not any(map(is_nfd, (*snapshot.daemon_sets, *snapshot.pods)))
+
+
+def operator_is_missing(scene: Scene) -> bool:
+    if scene.snapshot.gpu_stack.policy or not scene.saw(kinds.CLUSTER_POLICY) or _nvidia_works(scene):
+        return False
+    shapes = (each.shape for _, each in scene.machine_set_reports if each.shape)
+    expected = any(name.startswith("nvidia.com/") for shape in shapes for name in shape.accelerators)
+    return expected or any(scene.stage_of(node) is Stage.LABELLED for node in scene.gpu_nodes)
+
+
+def is_nfd(pod: Pod) -> bool:
+    return pod.name.startswith("nfd-") or "node-feature-discovery" in pod.name
+
+
+def is_operand(pod: Pod, scene: Scene) -> bool:
+    return pod.namespace == (scene.snapshot.gpu_stack.namespace or kinds.GPU_OPERATOR)
+
+
+def blocking_taint(taints: Iterable[Taint], scene: Scene) -> Answer | None:
+    """A lasting taint that keeps the driver off the node."""
+    stack = scene.snapshot.gpu_stack
+    lasting = (t for t in taints if not (t.ours or is_bring_up_taint(t) or t.key.startswith("node.kubernetes.io/")))
+    taint = next((each for each in lasting if not tolerates(stack.tolerations, each)), None)
+    if taint is None or not stack.policy:
+        return None
+    return Answer(
+        "OperandsLackToleration",
+        f"The GPU Operator's pods do not tolerate the taint {taint_words(taint)}, so no driver is installed.",
+        act(
+            f"Add {toleration_for(taint)} to the ClusterPolicy's spec.daemonsets.tolerations. That list replaces "
+            "the default, so keep nvidia.com/gpu in it too.",
+            f"oc edit clusterpolicy {stack.policy}",
+        ),
+    )
+
+
+def fault_of(pod: Pod, scene: Scene) -> str:
+    """The kubelet's word for what is wrong with the pod, such as CrashLoopBackOff."""
+    state = scene.evidence.pod_states.get(pod.key)
+    return next((each.waiting for each in state.containers if each.waiting not in STARTING), "") if state else ""
+
+
+def obstacle_on(node: Node, scene: Scene) -> Answer | None:
+    """Why waiting will not bring this node up."""
+    stage = scene.stage_of(node)
+    if stage is Stage.USABLE:
+        return None
+    if stage is Stage.JOINED and nfd_is_missing(scene):
+        return NFD_MISSING
+    if operator_is_missing(scene):
+        return OPERATOR_MISSING
+    for pod in scene.pods_by_node.get(node.name, ()):
+        if (is_nfd(pod) or is_operand(pod, scene)) and (fault := fault_of(pod, scene)):
+            return Answer(
+                "NfdUnhealthy" if is_nfd(pod) else "GpuOperatorUnhealthy",
+                f"Node {node.name} cannot come up: pod {pod.name} is in {fault}.",
+                act("Read that pod's log. Another node would fail in the same way.", logs_command(pod)),
+            )
+    return blocking_taint(node.taints, scene)
+
+
+def logs_command(pod: Pod) -> str:
+    return f"oc logs -n {pod.namespace} {pod.name} --all-containers"
+
+
+def _nvidia_works(scene: Scene) -> bool:
+    """Some node has come up, by whatever means."""
+    return any(GPU_PRESENT in node.labels or scene.stage_of(node) is Stage.USABLE for node in scene.gpu_nodes)

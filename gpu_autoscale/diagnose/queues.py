@@ -1,0 +1,152 @@
+"""Where work stands in Kueue."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from gpu_autoscale.diagnose.answer import Answer, act, wait
+from gpu_autoscale.diagnose.scene import Scene
+from gpu_autoscale.diagnose.wording import listed, sentence
+from gpu_autoscale.model.pods import Owner, Pod
+from gpu_autoscale.model.quantities import CPU, MEMORY, Resources
+from gpu_autoscale.model.queues import ClusterQueue, QueuedWork, Queues, Quota
+from gpu_autoscale.model.reasons.misfits import amount_words
+from gpu_autoscale.model.text import count, span
+
+
+def work_of(owner: Owner, namespace: str, queues: Queues) -> QueuedWork | None:
+    owned = [work for work in queues.work if work.namespace == namespace and owner in work.owners and not work.finished]
+    return max(owned, key=lambda work: work.queued_at, default=None)
+
+
+def work_of_pod(pod: Pod, queues: Queues) -> QueuedWork | None:
+    """A pod group's Workload bears the group's name."""
+    owners = (Owner("Pod", pod.name), pod.owner, pod.gang and Owner(pod.gang.kind, pod.gang.name))
+    grouped = (w for w in queues.work if pod.gang and (w.namespace, w.name) == (pod.namespace, pod.gang.name))
+    return next(filter(None, (work_of(each, pod.namespace, queues) for each in owners if each)), next(grouped, None))
+
+
+def gpus_in(requests: Resources, scene: Scene) -> int:
+    return sum(amount for name, amount in requests.items() if scene.is_accelerator(name))
+
+
+def ceiling(queue: ClusterQueue, quota: Quota, queues: Queues) -> int:
+    """The most that the queue could hold, with all that it may borrow."""
+    lent = sum(other.nominal for other in _in_cohort(queue, quota, queues) if other is not quota)
+    return quota.nominal + (lent if quota.borrowing_limit is None else min(lent, quota.borrowing_limit))
+
+
+def room(queue: ClusterQueue, quota: Quota, queues: Queues) -> int:
+    unused = sum(other.nominal - other.used for other in _in_cohort(queue, quota, queues))
+    return max(0, min(ceiling(queue, quota, queues) - quota.used, unused))
+
+
+def in_order(work: QueuedWork) -> tuple[int, float, str]:
+    """Kueue's order: by priority, and then by age."""
+    return -work.priority, work.queued_at, work.name
+
+
+def ahead_of(work: QueuedWork, queues: Queues) -> list[QueuedWork]:
+    queue = queues.cluster_queue_of(work)
+    waiting = [w for w in queues.work if w.waiting and not w.reserved_in and queues.cluster_queue_of(w) == queue]
+    return sorted((each for each in waiting if in_order(each) < in_order(work)), key=in_order)
+
+
+def never_admitted(requests: Resources, queue: ClusterQueue, queues: Queues) -> str:
+    """Why no amount of waiting would give it quota, as a clause."""
+    for resource, needed in requests.items():
+        if resource in (CPU, MEMORY) or "/" in resource:
+            most = sum(ceiling(queue, quota, queues) for quota in queue.quotas if quota.resource == resource)
+            if needed > most:
+                has = f"can never hold more than {amount_words(resource, most)}" if most else "has no quota for that"
+                return f"it needs {amount_words(resource, needed)}, and ClusterQueue {queue.name} {has}"
+    return ""
+
+
+def explain(work: QueuedWork, scene: Scene) -> Answer:
+    """Why a Workload is not admitted."""
+    queues = scene.evidence.queues
+    said = (f"Kueue said: {work.message}",) if work.message else ()
+    if not work.active:
+        patch = f"""oc patch workload {work.name} -n {work.namespace} --type=merge -p '{{"spec":{{"active":true}}}}'"""
+        return Answer(
+            "WorkloadDeactivated", f"Its Workload, {work.name}, is deactivated.", act("Activate it.", patch), said
+        )
+    if work.reserved_in:
+        checks = listed(work.pending_checks) or "its admission checks"
+        return Answer(
+            "WaitsForAdmissionCheck",
+            f"It has quota in ClusterQueue {work.reserved_in}, and waits for admission check {checks}.",
+            wait("Do not add a node. Kueue starts it when the check passes."),
+            tuple(sentence(f"check {name} said: {text}") for name, text in work.pending_checks.items() if text),
+        )
+    name = queues.cluster_queue_of(work)
+    if not name and queues.local_queues:
+        return no_such_queue(work.queue, work.namespace, queues)
+    queue = queues.cluster_queues.get(name)
+    if queue and queue.inactive:
+        message = sentence(f"ClusterQueue {name} admits nothing: {queue.inactive}")
+        return Answer("QueueInactive", message, act("Put the queue right.", f"oc describe clusterqueue {name}"), said)
+    if queue and (why := never_admitted(work.requests, queue, queues)):
+        return Answer("ExceedsQuota", sentence(why), act("Ask for less, or have the quota raised."), said)
+    return _in_line(work, queue, said, scene)
+
+
+def no_such_queue(name: str, namespace: str, queues: Queues) -> Answer:
+    others = [key.partition("/")[2] for key in queues.local_queues if key.startswith(f"{namespace}/")]
+    cure = f"Label it with one that exists: {listed(others, 'or')}." if others else "Ask an administrator to create it."
+    return Answer("QueueMissing", f"Its LocalQueue, {name}, does not exist in {namespace}.", act(cure))
+
+
+def _in_line(work: QueuedWork, queue: ClusterQueue | None, said: Sequence[str], scene: Scene) -> Answer:
+    queues = scene.evidence.queues
+    name, ahead = queues.cluster_queue_of(work), ahead_of(work, queues)
+    where = f"queue {work.queue}" + (f" (ClusterQueue {name})" if name else "")
+    place = f"{count(len(ahead), 'workload')} ahead of it" if ahead else "nothing ahead of it"
+    message = f"It waits for quota in {where}, with {place}{'' if queue else ' in this project'}."
+    asked = count(gpus_in(work.requests, scene), "GPU")
+    evidence = [f"Workload {work.name} asks for {asked}, and has waited {span(scene.now - work.queued_at)}."]
+    if queue:
+        wanted = [quota for quota in queue.quotas if work.requests.get(quota.resource)]
+        short = [quota for quota in wanted if room(queue, quota, queues) < work.requests[quota.resource]]
+        usage = [_usage(queue, q, queues) for q in wanted if q in short or scene.is_accelerator(q.resource)]
+        message = " ".join((message, *usage[:1]))
+        evidence += [*usage[1:], *_holders(queue, scene)]
+    if ahead:
+        evidence.append(f"Ahead of it: {listed(_title(each, scene) for each in ahead)}.")
+    advice = wait("Wait for quota, or ask the queue's owner for more. A new node would not help.")
+    return Answer("WaitsForQuota", message, advice, (*evidence, *said))
+
+
+def _usage(queue: ClusterQueue, quota: Quota, queues: Queues) -> str:
+    nominal, most = amount_words(quota.resource, quota.nominal), ceiling(queue, quota, queues)
+    used = amount_words(quota.resource, quota.used) if quota.resource in (CPU, MEMORY) else quota.used
+    borrowing = f", and may borrow up to {amount_words(quota.resource, most)} in all" if most > quota.nominal else ""
+    return f"The queue uses {used} of its {nominal} in flavor {quota.flavor}{borrowing}."
+
+
+def _holders(queue: ClusterQueue, scene: Scene) -> Iterator[str]:
+    queues = scene.evidence.queues
+    holding = [work for work in queues.work if work.reserved_in and not work.finished and gpus_in(work.requests, scene)]
+    holding.sort(key=lambda work: -gpus_in(work.requests, scene))
+    if own := [_title(work, scene) for work in holding if work.reserved_in == queue.name]:
+        yield f"Its quota is held by {listed(own)}."
+    cohort = {name for name, each in queues.cluster_queues.items() if queue.cohort and each.cohort == queue.cohort}
+    others: Counter[str] = Counter()
+    for work in holding:
+        if work.reserved_in in cohort - {queue.name}:
+            others[work.reserved_in] += gpus_in(work.requests, scene)
+    if others:
+        uses = (f"{name} uses {count(gpus, 'GPU')}" for name, gpus in others.most_common())
+        yield f"In cohort {queue.cohort}, {listed(uses)}."
+
+
+def _title(work: QueuedWork, scene: Scene) -> str:
+    name = work.owners[0].name if len(work.owners) == 1 else work.name
+    return f"{work.namespace}/{name} ({count(gpus_in(work.requests, scene), 'GPU')})"
+
+
+def _in_cohort(queue: ClusterQueue, quota: Quota, queues: Queues) -> list[Quota]:
+    members = (
+        [each for each in queues.cluster_queues.values() if each.cohort == queue.cohort] if queue.cohort else [queue]
+    )
+    return [q for each in members for q in each.quotas if (q.flavor, q.resource) == (quota.flavor, quota.resource)]

@@ -1,0 +1,105 @@
+"""Why none of the GPU nodes that exist takes a pod, by the planner's own rules of fit."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from gpu_autoscale.diagnose.advice import advice_on
+from gpu_autoscale.diagnose.answer import Answer, act
+from gpu_autoscale.diagnose.scene import Scene
+from gpu_autoscale.diagnose.wording import MOST_LISTED, listed, sentence
+from gpu_autoscale.model.gpu_stack import MIG_PREFIX
+from gpu_autoscale.model.pods import Pod
+from gpu_autoscale.model.quantities import CPU, GPU
+from gpu_autoscale.model.reasons import Reason, misfits
+from gpu_autoscale.model.reasons.misfits import amount_words
+from gpu_autoscale.model.text import count
+from gpu_autoscale.planner.fit import Ask, Fitter, Host
+
+_WAIT_OR_ADD = "Wait for a GPU pod to end, or add a GPU node."
+
+
+class Refusal(NamedTuple):
+    host: Host
+    reason: Reason
+    lasting: bool  # it would refuse even if it were empty
+
+
+def refusals(pod: Pod, scene: Scene, fitter: Fitter | None = None) -> list[Refusal]:
+    """What would still be wrong on an empty node comes first: a missing toleration outlasts a busy GPU."""
+    fitter = fitter or scene.fitter
+    fixtures = {
+        node.name: [p for p in scene.pods_by_node.get(node.name, ()) if p.part_of_node] for node in scene.gpu_nodes
+    }
+    emptied = Fitter(scene.snapshot, fixtures, scene.is_accelerator)
+    ask, same = fitter.ask(pod), emptied.ask(pod)
+    if not isinstance(ask, Ask) or not isinstance(same, Ask):
+        return []
+    found = []
+    for node in scene.gpu_nodes:
+        host = fitter.node_host(node)
+        if host.gpus and (reason := fitter.check(ask, host)):
+            lasting = emptied.check(same, emptied.node_host(node))
+            found.append(Refusal(host, _as_slices(lasting or reason), lasting is not None))
+    return found
+
+
+def diagnosis(pod: Pod, found: list[Refusal], scene: Scene) -> Answer | None:
+    if suitable := [each for each in found if not each.lasting]:
+        return _no_room(pod, suitable, scene)
+    if not found:
+        return None
+    nearest = max(found, key=lambda each: (nearness(each.reason), each.host.gpus))
+    message = f"No GPU node can take it. On {nearest.host.name}, {nearest.reason.words(scene.now)}."
+    return Answer(nearest.reason.code, message, advice_on(nearest.reason))
+
+
+def nearness(reason: Reason) -> int:
+    """The higher, the less there is to change."""
+    far = (misfits.NoSuchResource, misfits.OnlySlices, misfits.TooWide, misfits.NoRoom, misfits.LabelMismatch)
+    return far.index(type(reason)) if type(reason) in far else len(far)
+
+
+def evidence(found: list[Refusal], now: float) -> list[str]:
+    alike = defaultdict(list)
+    for each in sorted(found, key=lambda each: (each.lasting, -each.host.gpus_free)):
+        alike[each.reason.words(now)].append(each.host.name)
+    lines = [
+        sentence(f"{'node' if len(names) == 1 else 'nodes'} {listed(names, most=3)}: {words}")
+        for words, names in alike.items()
+    ]
+    return lines[:MOST_LISTED]
+
+
+def _as_slices(reason: Reason) -> Reason:
+    if isinstance(reason, misfits.NoSuchResource) and reason.resource == GPU and reason.offers:
+        profiles = tuple(name.removeprefix(MIG_PREFIX) for name in reason.offers if name.startswith(MIG_PREFIX))
+        return misfits.OnlySlices(reason.needed, profiles) if len(profiles) == len(reason.offers) else reason
+    return reason
+
+
+def _no_room(pod: Pod, suitable: list[Refusal], scene: Scene) -> Answer:
+    needed, requests = scene.fitter.gpus_of(pod), pod.needs.requests
+    resource = next((name for name in requests if scene.is_accelerator(name)), "")
+    free = [max(0, each.host.free.get(resource, 0)) if resource else each.host.gpus_free for each in suitable]
+    if roomy := [each for each, gpus in zip(suitable, free, strict=True) if gpus >= needed]:
+        host, reason, _ = roomy[0]
+        message = f"Node {host.name} has the GPUs free, but {reason.words(scene.now)}."
+        crowded = act("Wait for a pod there to end, or ask for less. A taint keeps other work off GPU nodes.")
+        return Answer(reason.code, message, crowded if isinstance(reason, misfits.NoRoom) else advice_on(reason))
+    if sum(free) >= needed:
+        message = (
+            f"{count(sum(free), 'GPU')} are free in total, but it needs {needed} on one node, and no node has more "
+            f"than {max(free)} free."
+        )
+        return Answer("GpusFragmented", message, act(f"{_WAIT_OR_ADD} Pods that ask for {max(free)} would fit now."))
+    total, cpu = sum(each.host.gpus for each in suitable), max(each.host.free.get(CPU, 0) for each in suitable)
+    left = f"only {sum(free)} of {total} {'is' if sum(free) == 1 else 'are'} free" if sum(free) else "none is free"
+    spare = f" CPU is free ({amount_words(CPU, cpu)} on one node), but that does not help." if cpu > 0 else ""
+    message = f"The GPUs are taken: it needs {count(needed, 'GPU')}, and {left}."
+    return Answer("GpusTaken", message + spare * (cpu >= requests.get(CPU, 0)), act(_WAIT_OR_ADD))
+
+
+def holders(found: list[Refusal], scene: Scene) -> list[str]:
+    pods = [pod for each in found if not each.lasting for pod in scene.pods_by_node.get(each.host.name, ())]
+    held = sorted(((gpus, pod.key) for pod in pods if (gpus := scene.fitter.gpus_of(pod))), key=lambda pair: -pair[0])
+    return [f"The GPUs are held by {listed(f'{key} ({gpus})' for gpus, key in held)}."] if held else []

@@ -1,0 +1,8 @@
+"""The manifests that `init` prints."""
+
+from typing import Any, NamedTuple
+
+
+class Starter(NamedTuple):
+    manifest: dict[str, Any]
+    remarks: tuple[str, ...] = ()  # printed above it, as comments

@@ -1,0 +1,229 @@
+"""The cluster's GPUs at a glance."""
+
+from collections.abc import Iterable, Iterator
+
+from gpu_autoscale.codec import kinds
+from gpu_autoscale.codec.meta import format_time
+from gpu_autoscale.diagnose import queues
+from gpu_autoscale.diagnose.scene import NO_LIMIT, Placed, Scene
+from gpu_autoscale.diagnose.why import why_pod
+from gpu_autoscale.diagnose.why_node import state_of, usual_time
+from gpu_autoscale.diagnose.why_waiting import headline, words
+from gpu_autoscale.model.base import Frozen
+from gpu_autoscale.model.machines import IN_SERVICE, ON_ITS_WAY, Stage
+from gpu_autoscale.model.nodes import Node
+from gpu_autoscale.model.plan import PoolReport
+from gpu_autoscale.model.pods import Pod
+from gpu_autoscale.model.reasons.machines import DOING
+from gpu_autoscale.model.reasons.pods import NoPools
+
+
+class Gpus(Frozen, frozen=True, rename="camel"):
+    used: int
+    free: int
+    on_their_way: int | None
+    pending: int | None
+    queued: int = 0
+
+
+class PoolRow(Frozen, frozen=True, kw_only=True, rename="camel"):
+    name: str
+    mode: str
+    machine_sets: tuple[str, ...]
+    nodes: int
+    min_nodes: int
+    max_nodes: int | None
+    gpus: Gpus
+    problems: tuple[str, ...]
+
+
+class MachineRow(Frozen, frozen=True, kw_only=True, rename="camel"):
+    name: str
+    node: str
+    pool: str = ""
+    machine_set: str = ""
+    stage: Stage
+    seconds_in_stage: int | None = None
+    usual_seconds: float | None = None
+    gpus: int
+    gpus_used: int
+    remove_at: str | None = None
+    reason: str
+    message: str
+
+
+class WaitingRow(Frozen, frozen=True, kw_only=True, rename="camel"):
+    namespace: str
+    name: str
+    gpus: int
+    seconds_waiting: int | None
+    reason: str
+    message: str
+    pool: str = ""
+    queue: str = ""
+
+
+class Status(Frozen, frozen=True, kw_only=True, rename="camel"):
+    time: str
+    scaler: str  # Leading, Advising, None or Unknown
+    leader: str
+    gpus: Gpus | None
+    pools: list[PoolRow]
+    machines: list[MachineRow]
+    waiting: list[WaitingRow]
+    queued: list[WaitingRow]
+    notes: list[str]
+
+
+def status(scene: Scene, namespace: str | None = None) -> Status:
+    """`namespace` narrows the lists of waiting work. The totals are always the cluster's."""
+    blind, leader = bool(scene.missing_rights), scene.leader
+    machines = [] if blind else _machines(scene)
+    waiting, queued = list(_waiting(scene)), list(_queued(scene))
+    scaler = "None" if scene.saw(kinds.LEASE) else "Unknown"
+    if leader:
+        scaler = "Leading" if leader.name == kinds.SCALER_LEASE else "Advising"
+    return Status(
+        time=format_time(scene.now),
+        scaler=scaler,
+        leader=leader.holder if leader else "",
+        gpus=None if blind else _gpus(machines, waiting, sum(each.gpus for each in queued)),
+        pools=list(_as_reported(scene)) if blind else [_pool(p, machines, waiting, scene) for p in scene.plan.pools],
+        machines=machines,
+        waiting=[each for each in waiting if namespace in (None, each.namespace)],
+        queued=[each for each in queued if namespace in (None, each.namespace)],
+        notes=scene.notes,
+    )
+
+
+def _gpus(machines: list[MachineRow], waiting: Iterable[WaitingRow], queued: int = 0) -> Gpus:
+    return Gpus(
+        used=sum(each.gpus_used for each in machines),
+        free=sum(max(0, each.gpus - each.gpus_used) for each in machines if each.stage in IN_SERVICE),
+        on_their_way=sum(each.gpus for each in machines if each.stage in ON_ITS_WAY),
+        pending=sum(each.gpus for each in waiting),
+        queued=queued,
+    )
+
+
+def _pool(report: PoolReport, machines: list[MachineRow], waiting: list[WaitingRow], scene: Scene) -> PoolRow:
+    own = [each for each in machines if each.pool == report.name]
+    return PoolRow(
+        name=report.name,
+        mode="" if scene.implied else "Paused" if scene.pools[report.name].paused else report.mode,
+        machine_sets=scene.pools[report.name].machine_sets,
+        nodes=len(own),
+        min_nodes=report.min_nodes,
+        max_nodes=None if report.max_nodes == NO_LIMIT else report.max_nodes,
+        gpus=_gpus(own, (each for each in waiting if each.pool == report.name)),
+        problems=tuple(problem.words(scene.now) for problem in report.problems),
+    )
+
+
+def _as_reported(scene: Scene) -> Iterator[PoolRow]:
+    for state in scene.evidence.pool_states:
+        if pool := scene.pools.get(state.name):
+            yield PoolRow(
+                name=pool.name,
+                mode="Paused" if pool.paused else state.mode,
+                machine_sets=pool.machine_sets,
+                nodes=state.nodes,
+                min_nodes=pool.min_nodes,
+                max_nodes=pool.max_nodes,
+                gpus=Gpus(state.gpus_used, max(0, state.gpus - state.gpus_used), None, None),
+                problems=state.remarks,
+            )
+
+
+def _machines(scene: Scene) -> list[MachineRow]:
+    outside = (node for node in scene.gpu_nodes if node.name not in scene.by_name)
+    return [*(_machine(each, scene) for each in scene.machines), *(_outside_pools(node, scene) for node in outside)]
+
+
+def _machine(placed: Placed, scene: Scene) -> MachineRow:
+    machine, state = placed.machine, state_of(placed, scene)
+    goes = machine.remove_at if state.reason in ("Idle", "IdleTooLong") else None
+    return MachineRow(
+        name=machine.name,
+        node=machine.node,
+        pool=placed.pool.name,
+        machine_set=placed.machine_set.name,
+        stage=machine.stage,
+        seconds_in_stage=_age(scene.since(placed), scene),
+        usual_seconds=usual_time(placed, scene),
+        gpus=machine.gpus,
+        gpus_used=machine.gpus_used,
+        remove_at=format_time(goes) if goes else None,
+        reason=state.reason,
+        message=state.message,
+    )
+
+
+def _outside_pools(node: Node, scene: Scene) -> MachineRow:
+    stage, host = scene.stage_of(node), scene.fitter.node_host(node)
+    return MachineRow(
+        name=node.machine or node.name,
+        node=node.name,
+        stage=stage,
+        gpus=host.gpus,
+        gpus_used=host.gpus - host.gpus_free,
+        reason="InNoPool",
+        message=f"it is {DOING[stage]}" if stage in DOING else "it is cordoned" if node.cordoned else "",
+    )
+
+
+def _waiting(scene: Scene) -> Iterator[WaitingRow]:
+    """A pod that Kueue gates is listed once, as queued."""
+    pods = [pod for pod in scene.snapshot.pods if not pod.node and not pod.finished and scene.fitter.gpus_of(pod)]
+    explained: dict[object, tuple[str, str]] = {}
+    for pod in sorted(pods, key=lambda pod: (pod.created, pod.key)):
+        work = queues.work_of_pod(pod, scene.evidence.queues) if pod.gates else None
+        if work and work.waiting:
+            continue
+        verdict = None if scene.missing_rights else scene.plan.verdicts.get(pod.key)
+        if verdict and not isinstance(verdict.reason, NoPools):
+            reason, message = headline(verdict, scene).code, words(verdict, scene)
+        else:  # only a look at every node can say more, so pods that are alike share one
+            key = pod.needs if verdict else pod.key
+            reason, message = explained[key] = explained.get(key) or _explained(pod, scene)
+        yield WaitingRow(
+            namespace=pod.namespace,
+            name=pod.name,
+            gpus=scene.fitter.gpus_of(pod),
+            seconds_waiting=_age(pod.created, scene),
+            reason=reason,
+            message=message,
+            pool=verdict.pool if verdict else "",
+        )
+
+
+def _explained(pod: Pod, scene: Scene) -> tuple[str, str]:
+    answer = why_pod(pod, scene)
+    return answer.reason, answer.message
+
+
+def _queued(scene: Scene) -> Iterator[WaitingRow]:
+    known = scene.evidence.queues
+    places: dict[str, int] = {}
+    for work in sorted(known.work, key=queues.in_order):
+        if not work.waiting:
+            continue
+        queue = known.cluster_queue_of(work)
+        places[queue] = places.get(queue, 0) + (not work.reserved_in)
+        if gpus := queues.gpus_in(work.requests, scene):
+            checking = bool(work.reserved_in)
+            yield WaitingRow(
+                namespace=work.namespace,
+                name=work.owners[0].name if len(work.owners) == 1 else work.name,
+                gpus=gpus,
+                seconds_waiting=_age(work.queued_at, scene),
+                reason="WaitsForAdmissionCheck" if checking else "WaitsForQuota",
+                message="has quota, and waits for an admission check"
+                if checking
+                else f"number {places[queue]} in line",
+                queue=queue or work.queue,
+            )
+
+
+def _age(since: float | None, scene: Scene) -> int | None:
+    return max(0, round(scene.now - since)) if since else None

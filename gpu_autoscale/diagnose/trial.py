@@ -1,0 +1,97 @@
+"""Adds pods that do not exist to a scene, and asks the planner what becomes of them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from gpu_autoscale.diagnose.scene import Scene
+from gpu_autoscale.model.memory import Memory, SetMemory
+from gpu_autoscale.model.nodes import Taint
+from gpu_autoscale.model.plan import Verdict
+from gpu_autoscale.model.pods import Pod
+from gpu_autoscale.model.pools import Policy
+from gpu_autoscale.model.reasons import Reason, pods
+from gpu_autoscale.model.reasons.misfits import NoRoom
+from gpu_autoscale.planner.fit import Ask, Fitter, Host
+
+
+class Trial(NamedTuple):
+    verdicts: list[Verdict]
+    planned: Scene  # in which the verdicts were given
+    after: Scene  # with the pods that found a node bound to it, and those that wait for a new one still waiting
+
+
+def attempt(new: Sequence[Pod], scene: Scene) -> Trial:
+    snapshot = scene.snapshot
+    planned = scene.with_snapshot(replace(snapshot, pods=[*snapshot.pods, *new]))
+    given = {pod.key: planned.plan.verdicts.get(pod.key) for pod in new}
+    # The planner only seats pods that may buy a node. The others take what room is left.
+    seated = [each for each in given.values() if each and not isinstance(each.reason, pods.Expendable)]
+    others = [pod for pod in new if (each := given[pod.key]) is None or isinstance(each.reason, pods.Expendable)]
+    verdicts = seated + _on_the_nodes(others, planned) if others else seated
+    staying = [_bound(each) for each in verdicts if each.host]
+    return Trial(verdicts, planned, scene.with_snapshot(replace(snapshot, pods=[*snapshot.pods, *staying])))
+
+
+def at_its_best(scene: Scene) -> Scene:
+    """With every workload ended, and nothing that passes in the way: what does not fit here never will."""
+    snapshot = scene.snapshot
+    claims = {key: replace(claim, allocation=None, node_affinity=()) for key, claim in snapshot.devices.claims.items()}
+    return scene.with_snapshot(
+        replace(
+            snapshot,
+            pods=[pod for pod in snapshot.pods if pod.part_of_node],
+            nodes=[replace(node, cordoned=False, taints=_lasting(node.taints)) for node in snapshot.nodes],
+            devices=replace(snapshot.devices, claims=claims),
+            bookings=(),
+            policy=Policy(min_pod_priority=-(2**31)),
+            memory=Memory(sets={name: SetMemory(learned=each.learned) for name, each in snapshot.memory.sets.items()}),
+        )
+    )
+
+
+def _lasting(taints: Sequence[Taint]) -> tuple[Taint, ...]:
+    return tuple(taint for taint in taints if not taint.key.startswith("node.kubernetes.io/"))
+
+
+def _bound(verdict: Verdict) -> Pod:
+    return replace(verdict.pod, node=verdict.host) if isinstance(verdict.reason, pods.FitsNow) else verdict.pod
+
+
+def _on_the_nodes(new: Sequence[Pod], scene: Scene) -> list[Verdict]:
+    """Nodes without GPUs are tried first, so that a GPU pod later in the file keeps its CPU."""
+    fitter = Fitter(scene.snapshot, scene.pods_by_node, scene.is_accelerator)
+    hosts = {node.name: fitter.node_host(node) for node in scene.snapshot.nodes}
+    shapes = {each.name: each.shape for _, each in scene.machine_set_reports if each.shape}
+    coming: dict[str, Verdict] = {}
+    for verdict in scene.plan.verdicts.values():
+        if verdict.host and not isinstance(verdict.reason, pods.FitsNow) and verdict.machine_set in shapes:
+            coming[verdict.host] = verdict
+            if verdict.host not in hosts or not hosts[verdict.host].gpus:
+                hosts[verdict.host] = fitter.new_host(verdict.host, shapes[verdict.machine_set])
+        if verdict.host in hosts and isinstance(ask := fitter.ask(verdict.pod), Ask):
+            fitter.place(ask, hosts[verdict.host])
+    ordered = sorted(hosts.values(), key=lambda host: (host.name in coming, host.gpus > 0, host.name))
+    verdicts = []
+    for pod in new:
+        verdict = _first_fit(pod, ordered, fitter)
+        verdicts.append(
+            replace(coming[verdict.host], pod=pod, gpus=verdict.gpus) if verdict.host in coming else verdict
+        )
+    return verdicts
+
+
+def _first_fit(pod: Pod, hosts: Sequence[Host], fitter: Fitter) -> Verdict:
+    ask, gpus = fitter.ask(pod), fitter.gpus_of(pod)
+    if isinstance(ask, Reason):
+        return Verdict(pod=pod, gpus=gpus, reason=ask, is_demand=False)
+    refusals: list[Reason] = []
+    for host in hosts:
+        if (refusal := fitter.check(ask, host)) is None:
+            fitter.place(ask, host)
+            return Verdict(pod=pod, gpus=gpus, reason=pods.FitsNow(host.name), host=host.name)
+        refusals.append(refusal)
+    # Most nodes that are tainted were never meant for it, so what the others lack says more.
+    telling = min(refusals, key=lambda each: not isinstance(each, NoRoom), default=pods.NoPools())
+    return Verdict(pod=pod, gpus=gpus, reason=telling, is_demand=False)

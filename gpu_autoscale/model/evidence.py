@@ -1,0 +1,105 @@
+"""What the plugin reads beside the Snapshot. It explains a plan, and never changes one."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from gpu_autoscale.model.base import EMPTY, Frozen
+from gpu_autoscale.model.pods import Owner
+from gpu_autoscale.model.queues import Queues
+from gpu_autoscale.model.workloads import Workload
+
+
+class Event(Frozen, frozen=True, kw_only=True):
+    kind: str  # of what it is about, as are the next three
+    namespace: str
+    name: str
+    uid: str = ""
+    reason: str
+    message: str
+    source: str = ""
+    at: float = 0
+
+
+class ContainerState(Frozen, frozen=True, kw_only=True):
+    name: str
+    image: str = ""
+    init: bool = False
+    running: bool = False
+    waiting: str = ""  # the kubelet's reason
+    oom_killed: bool = False  # in this run or the one before
+    memory_limit: int | None = None
+
+
+class PodState(Frozen, frozen=True, kw_only=True):
+    """What the kubelet says about a pod."""
+
+    phase: str = "Pending"
+    reason: str = ""
+    ready: bool = False
+    placed_at: float = 0
+    containers: tuple[ContainerState, ...] = ()
+
+
+class Leader(Frozen, frozen=True):
+    name: str
+    holder: str
+    expires: float
+
+
+class PoolState(Frozen, frozen=True, kw_only=True):
+    """What the scaler last wrote in a GPUPool's status, for those who may not read nodes."""
+
+    name: str
+    mode: str = ""
+    nodes: int = 0
+    on_their_way: int = 0
+    gpus: int = 0
+    gpus_used: int = 0
+    pending_pods: int = 0
+    remarks: tuple[str, ...] = ()
+
+
+class GpuLimit(Frozen, frozen=True):
+    type: str = ""
+    min: int = 0
+    max: int = 0
+
+
+class ClusterAutoscaler(Frozen, frozen=True, kw_only=True):
+    name: str
+    gpu_limits: tuple[GpuLimit, ...] = ()
+    delay_after_add: str = ""
+    scales_down: bool = True
+    spec: Mapping[str, Any] = EMPTY  # whole, so that `init --stock` keeps what it has no opinion on
+
+
+class VerticalAutoscaler(Frozen, frozen=True):
+    namespace: str
+    name: str
+    target: Owner
+    acts: bool  # it does more than recommend
+
+
+class OperatorState(Frozen, frozen=True, kw_only=True):
+    """The GPU Operator's ClusterPolicy, as far as health goes."""
+
+    name: str
+    state: str = ""
+    message: str = ""
+    exports_metrics: bool = True
+    has_service_monitor: bool = True
+
+
+class Evidence(Frozen, frozen=True, kw_only=True):
+    events: tuple[Event, ...] = ()
+    pod_states: Mapping[str, PodState] = EMPTY  # by namespace/name
+    workloads: tuple[Workload, ...] = ()
+    queues: Queues = Queues()
+    leases: tuple[Leader, ...] = ()
+    pool_states: tuple[PoolState, ...] = ()
+    cluster_autoscalers: tuple[ClusterAutoscaler, ...] = ()
+    autoscaler_targets: tuple[str, ...] = ()  # the MachineSets that MachineAutoscalers name, present or not
+    vertical_autoscalers: tuple[VerticalAutoscaler, ...] = ()
+    operator: OperatorState | None = None
+    priorities: Mapping[str, int] = EMPTY  # by PriorityClass
+    knative_deadline: float | None = None
