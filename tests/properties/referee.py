@@ -7,7 +7,7 @@ from gpu_autoscale.model.actions import Evict, MarkMachine, SetTaints, WriteMach
 from gpu_autoscale.model.nodes import FENCE
 from gpu_autoscale.model.pools import Mode
 from gpu_autoscale.planner.survey import READY_TIMEOUT
-from tests.properties.world import is_gpu_pod, is_movable
+from tests.properties.world import is_movable
 
 MOST_PLANS = 20_000
 MOST_BILLED_ATTEMPTS = 16  # at a MachineSet whose machines never work, once the storm is over
@@ -80,7 +80,7 @@ class Referee:
             taken_back = any(machine.marked and self._is_held(machine) for machine in live)
             require(taken_back, "safe removal", f"{name} grew during a decrement")
             return
-        wanted = sum(bool(self.world.per_node(pod, name)) for pod in self.cluster.unbound_pods() if is_gpu_pod(pod))
+        wanted = sum(count for pod, count in self.world.demand() if self.world.per_node(pod, name))
         coming = sum(map(self._is_coming, live)) + machine_set.replicas - len(live)
         detail = f"{name} bought {bought} with {coming} coming, for {wanted} pods"
         needed = coming + bought <= wanted + pool.min_nodes + pool.spare_gpus
@@ -125,8 +125,7 @@ class Referee:
 
     def check_work_ran(self):
         """Long after the storm, a pod may be waiting only if no sound MachineSet has room to grow for it."""
-        for pod in filter(is_gpu_pod, self.cluster.unbound_pods()):
-            pods = sum(other.gang == pod.gang for other in self.cluster.unbound_pods()) if pod.gang else 1
+        for pod, pods in self.world.demand():
             for name, hardware in self.world.hardware.items():
                 if self.world.may_resize(name) and name not in self.world.cursed and self.world.per_node(pod, name):
                     nodes = math.ceil(pods / self.world.per_node(pod, name))

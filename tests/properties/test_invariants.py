@@ -26,6 +26,8 @@ def live_through(seed):
         referee.check_no_runaway(since=NOW + STORM)
         for pod in list(filter(is_gpu_pod, world.cluster.unbound_pods())):
             world.cluster.pods.remove(pod.name)
+        for name in list(world.cluster.bookings):
+            world.cluster.bookings.remove(name)
         world.clock.run_until(world.clock.now + 4 * HOUR)
         referee.check_at_rest(unlucky.last_plan)
     except Exception as error:

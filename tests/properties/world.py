@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from gpu_autoscale.model.base import FrozenMap
 from gpu_autoscale.model.gpu_stack import GpuStack
+from gpu_autoscale.model.groups import ATOMIC_SCALE_UP, Booking, PodSet
 from gpu_autoscale.model.machines import Autoscaler
 from gpu_autoscale.model.nodes import ZONE
 from gpu_autoscale.model.pods import GangRef, Owner
@@ -121,13 +122,51 @@ class World:
             priority=rng.choice([0, 0, 0, 100]),
         )
         run_seconds = math.exp(rng.uniform(math.log(5), math.log(HOUR)))
-        if rng.random() < 0.2:
+        if rng.random() < 0.08:
+            self._book(pod, rng.randint(1, 3), at, run_seconds)
+        elif rng.random() < 0.2:
             gang = GangRef("Coscheduling", name, rng.randint(2, 5))
             for number in range(gang.size):
                 member = replace(pod, name=f"{name}-{number}", gang=gang)
                 self.workloads.submit(member, at + rng.uniform(0, 3), run_seconds)
         else:
             self.workloads.submit(pod, at, run_seconds)
+
+    def _book(self, pod, count, at, run_seconds):
+        """As Kueue does: a ProvisioningRequest first, and its pods once that is provisioned."""
+
+        def admit(before, after):
+            if after and after.name == pod.name and _is_provisioned(after) and not _is_provisioned(before):
+                for number in range(count):
+                    consumer = replace(pod, name=f"{pod.name}-{number}", booking=pod.name)
+                    self.workloads.submit(consumer, self.clock.now + self.random.uniform(1, 20), run_seconds)
+
+        booking = Booking(
+            namespace=pod.namespace,
+            name=pod.name,
+            uid=pod.name,
+            created=at,
+            provisioning_class=ATOMIC_SCALE_UP,
+            pod_sets=(PodSet(pod.name, count),),
+        )
+        self.cluster.rest = replace(self.cluster.rest, pod_templates=(*self.cluster.rest.pod_templates, pod))
+        self.cluster.bookings.watch(admit)
+        self.clock.at(at, lambda: self.cluster.bookings.put(booking))
+
+    def demand(self):
+        """Each waiting GPU pod, or booking's template, with how many like it must start together."""
+        unbound = list(filter(is_gpu_pod, self.cluster.unbound_pods()))
+        gangs = {pod.gang or pod.name: pod for pod in unbound}
+        waiting = [(pod, sum(other.gang == pod.gang for other in unbound) if pod.gang else 1) for pod in gangs.values()]
+        for template in self.cluster.rest.pod_templates:
+            booking = self.cluster.bookings.get(template.name)
+            if booking and booking.true_since("Failed") is None and booking.true_since("BookingExpired") is None:
+                waiting.append((template, booking.pod_sets[0].count))
+        return waiting
+
+
+def _is_provisioned(booking):
+    return booking is not None and booking.true_since("Provisioned") is not None
 
 
 def is_gpu_pod(pod):
