@@ -154,11 +154,10 @@ def _day(day: range, nodes: list[GpuNode], pods: list[_Pod]) -> Day:
 
 def _node_day(node: GpuNode, pods: list[_Pod], day: range) -> NodeDay:
     up = _within((node.usable or [WEEK])[0], day)
-    readings = [
-        Reading(Device(str(gpu)), None, Trace(up.start, np.zeros(len(up)))) for gpu in range(node.hardware.gpus)
-    ]
+    free = [np.zeros(len(up)) for _ in range(node.hardware.gpus)]
+    readings = [Reading(Device(str(gpu)), None, Trace(up.start, level)) for gpu, level in enumerate(free)]
     holds = []
-    tensor: Gauges = {}
+    tensor: Gauges = {(reading.device, None): 0 for reading in readings}
     memory: Gauges = {}
     for pod in pods:
         held = _within(pod.minutes, day)
@@ -166,6 +165,7 @@ def _node_day(node: GpuNode, pods: list[_Pod], day: range) -> NodeDay:
         holds.append(Hold(pod.name, "", Trace(held.start, np.full(len(held), float(pod.kind.gpus)))))
         for rank, gpu in enumerate(pod.gpus):
             used, key = rank < pod.kind.uses, (Device(str(gpu)), pod.name)
+            free[gpu][held.start - up.start : held.stop - up.start] = np.nan
             readings.append(Reading(*key, Trace(held.start, level * used)))
             tensor[key], memory[key] = 0.45 * float(level.mean()) * used, pod.kind.gpu_memory * 1024 * used
     others = [WEEK[4 * DAY :]] if node.name == "training-3" else []

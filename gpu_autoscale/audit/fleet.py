@@ -30,6 +30,7 @@ class Fleet(Frozen, frozen=True, kw_only=True):
     aliases: Mapping[str, str] = {}  # the other names by which DCGM knows a node
     recorded: Stretches = ()  # when kube-state-metrics was scraped
     uncounted: Sequence[str] = ()  # GPU nodes that never said how many they had
+    guessed_sliced: Sequence[str] = ()  # taken to be time-sliced without a label that says so
 
 
 class PodName(NamedTuple):

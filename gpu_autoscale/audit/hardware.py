@@ -8,6 +8,7 @@ from typing import NamedTuple
 from gpu_autoscale.catalog.accelerators import GpuModel, model_of_product
 from gpu_autoscale.model.base import Frozen, Labels
 
+REPLICAS = "label_nvidia_com_gpu_replicas"
 _PROFILE = re.compile(r"(?<![0-9])([1-7])g[._][0-9]+gb")
 
 
@@ -53,7 +54,7 @@ def work_out_hardware(
     plain = sum(units for resource, units in allocatable.items() if "mig" not in resource)
     slices = {resource: units for resource, units in allocatable.items() if "mig" in resource}
     profile = "" if slices else _single_profile(product, devices)
-    replicas = _whole(labels, "label_nvidia_com_gpu_replicas") or _replicas(plain, devices, profile)
+    replicas = _whole(labels, REPLICAS) or _replicas(plain, devices, profile)
     offered = plain / replicas * _share(model, profile)
     offered += sum(units / _slice_replicas(labels, name) * _share(model, name) for name, units in slices.items())
     if profile:
@@ -87,7 +88,9 @@ def _replicas(units: float, devices: Collection[Device], profile: str) -> int:
     """An exporter reports all of a node's GPUs, so a multiple of their number on offer means time-slicing."""
     sliced = {device.gpu for device in devices if device.instance}
     found = sum(bool(device.instance) if profile else device.gpu not in sliced for device in devices)
-    return int(units // found) if found and units > found and units % found == 0 else 1
+    gpus = {device.gpu for device in devices}
+    has_holes = any(gpu.isdecimal() and int(gpu) >= len(gpus) for gpu in gpus)
+    return int(units // found) if found and units > found and units % found == 0 and not has_holes else 1
 
 
 def _slice_replicas(labels: Labels, resource: str) -> int:

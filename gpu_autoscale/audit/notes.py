@@ -20,6 +20,8 @@ def _on_the_record(ledger: Ledger) -> Iterator[str]:
     fleet, window = ledger.fleet, ledger.fleet.window
     if fleet.uncounted:
         yield f"Left out, because they never said how many GPUs they had: {', '.join(fleet.uncounted[:10])}."
+    if fleet.guessed_sliced:
+        yield f"Taken as time-sliced, for offering more GPUs than DCGM reports: {', '.join(fleet.guessed_sliced[:10])}."
     if not fleet.recorded:
         yield (
             "kube-state-metrics is missing, so nodes count as billed only while DCGM reported on them, time-slicing "

@@ -1,5 +1,7 @@
 """The audit's only door to the network: Prometheus's query API, which Thanos serves too."""
 
+import math
+import re
 import ssl
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -15,10 +17,11 @@ from gpu_autoscale.audit.series import Samples
 from gpu_autoscale.audit.window import MINUTE, Window
 from gpu_autoscale.model.errors import UserError
 
-PARALLEL_QUERIES = 4
+PARALLEL_QUERIES = 3
 SHORTEST_QUERY = 90  # minutes; a query that is too heavy is halved, down to this
 MAX_ANSWER_BYTES = 2**30
-_ENCODINGS = {"Accept-Encoding": "gzip", "Content-Type": "application/x-www-form-urlencoded"}
+_FORM = {"Content-Type": "application/x-www-form-urlencoded"}
+_LOOPBACK = ("localhost", "127.0.0.1", "[::1]")  # where compression costs more time than it saves
 
 
 class Fact(NamedTuple):
@@ -40,7 +43,7 @@ class _Data(msgspec.Struct):
 
 class _Answer(msgspec.Struct):
     status: str
-    data: _Data | None = None
+    data: _Data | list[dict[str, str]] | None = None
     error: str = ""
     warnings: list[str] | None = None
 
@@ -61,23 +64,28 @@ class Prometheus:
         self.warnings: set[str] = set()
         self._timeout = timeout
         self._given_up = False
-        self._headers = {**_ENCODINGS, **_credentials(address, token)}
+        encoding = {"Accept-Encoding": "identity" if address.host in _LOOPBACK else "gzip"}
+        self._headers = {**_FORM, **encoding, **_credentials(address, token)}
         self._http = _connections(address, authorities)
 
     def give_up(self) -> None:
         """Makes the other threads stop at their next query."""
         self._given_up = True
 
-    def facts(self, query: str, at: float) -> list[Fact]:
-        found = (Fact(each.metric, float(each.value[1])) for each in self._ask("query", query, time=at - 0.001))
-        return [fact for fact in found if np.isfinite(fact.value)]
+    def facts(self, query: str, at: int) -> list[Fact]:
+        found = (Fact(each.metric, float(each.value[1])) for each in self._ask("query", query=query, time=at - 1))
+        return [fact for fact in found if math.isfinite(fact.value)]
+
+    def series(self, selector: str, start: int, end: int) -> list[Mapping[str, str]]:
+        """Labels alone, from the index. That is cheap, and may add series from an hour or two on either side."""
+        return [each.metric for each in self._ask("series", **{"match[]": selector}, start=start, end=end)]
 
     def history(self, query: str, window: Window, minutes: range) -> list[Samples]:
-        """The query's value at the very end of each step, so that `[1m]` means that minute in Prometheus 2 and 3."""
+        """The query's value in the last second of each step, so that `[1m]` means that minute in Prometheus 2 and 3."""
         step = minutes.step * MINUTE
-        start, end = (window.time(minute) + step - 0.001 for minute in (minutes[0], minutes[-1]))
+        start, end = (window.time(minute) + step - 1 for minute in (minutes[0], minutes[-1]))
         try:
-            answer = self._ask("query_range", query, start=start, end=end, step=step)
+            answer = self._ask("query_range", query=query, start=start, end=end, step=step)
         except _TooHeavy:
             if minutes.stop - minutes.start < 2 * SHORTEST_QUERY:
                 raise
@@ -92,21 +100,22 @@ class Prometheus:
         wait=tenacity.wait_random_exponential(0.5),
         reraise=True,
     )
-    def _ask(self, path: str, query: str, **times: float) -> list[_Series]:
+    def _ask(self, path: str, **fields: str | int) -> list[_Series]:
         if self._given_up:
             raise UserError("The audit has stopped.")
-        fields = {"query": query, **{name: f"{value:.3f}" for name, value in times.items()}}
         status, body = self._post(f"{self.url}/api/v1/{path}", fields)
         try:
             answer = msgspec.json.decode(body, type=_Answer)
         except (msgspec.DecodeError, UnicodeDecodeError):
             raise self._refusal(status, "") from None
-        if status != 200 or answer.status != "success" or not answer.data:
+        if status != 200 or answer.status != "success" or answer.data is None:
             raise self._refusal(status, answer.error[:300])
         self.warnings.update(text[:300] for text in answer.warnings or () if not text.startswith("PromQL "))
-        return answer.data.result or []
+        return (
+            [_Series(labels) for labels in answer.data] if isinstance(answer.data, list) else answer.data.result or []
+        )
 
-    def _post(self, url: str, fields: dict[str, str]) -> tuple[int, bytes]:
+    def _post(self, url: str, fields: Mapping[str, str | int]) -> tuple[int, bytes]:
         try:
             response = self._http.request(
                 "POST",
@@ -185,14 +194,17 @@ def _connections(address: urllib3.util.Url, authorities: str) -> urllib3.PoolMan
 
 
 def _samples(series: _Series, origin: int) -> Samples:
-    # Reading `[[time,"value"],...]` as one row of numbers makes no Python object for each of millions of points.
+    # One flat row of numbers decodes several times faster than `[[time,"value"],...]`, and there are millions.
+    row = bytes(series.values).translate(None, b'[]"')
+    if b"N" in row or b"I" in row:
+        row = re.sub(rb"NaN|[+-]?Inf", b"null", row)
     try:
-        pairs = np.fromstring(bytes(series.values).translate(None, b'[]"'), sep=",").reshape(-1, 2)
-    except ValueError:
+        numbers = msgspec.json.decode(b"[%b]" % row, type=list[float | None])
+        times, values = np.array(numbers, dtype=np.float64).reshape(-1, 2).T
+    except (msgspec.DecodeError, ValueError):
         raise UserError("Prometheus sent samples that are not numbers.", "Check the address.") from None
-    recorded = np.isfinite(pairs[:, 1])
-    minutes = np.rint((pairs[:, 0][recorded] - origin) / MINUTE).astype(np.int64)
-    return Samples(series.metric, minutes, pairs[:, 1][recorded])
+    recorded = np.isfinite(values)
+    return Samples(series.metric, np.rint((times[recorded] - origin) / MINUTE).astype(np.int64), values[recorded])
 
 
 def _joined(earlier: list[Samples], later: list[Samples]) -> list[Samples]:

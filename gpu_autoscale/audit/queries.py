@@ -35,17 +35,21 @@ def pods(names: Collection[tuple[str, str]]) -> tuple[str, str]:
     return one_of("namespace", {namespace for namespace, _ in names}), one_of("pod", {name for _, name in names})
 
 
+def selector(metric: str, *matchers: str) -> str:
+    return f"{metric}{{{', '.join(matchers)}}}"
+
+
 def latest(metric: str, minutes: int, *matchers: str) -> str:
     """Each series that existed in that many minutes, with its last value."""
-    return f"last_over_time({metric}{{{', '.join(matchers)}}}[{minutes}m])"
+    return f"last_over_time({selector(metric, *matchers)}[{minutes}m])"
 
 
 def highest(metric: str, minutes: int, *matchers: str) -> str:
-    return f"max_over_time({metric}{{{', '.join(matchers)}}}[{minutes}m])"
+    return f"max_over_time({selector(metric, *matchers)}[{minutes}m])"
 
 
-def devices(minutes: int) -> str:
-    return " or ".join(f"group by ({DEVICE_LABELS}) ({latest(each, minutes)})" for each in (UTILISATION, ENGINE_ACTIVE))
+def widest_request(minutes: int) -> str:
+    return f"max by (node) ({latest('kube_pod_container_resource_requests', minutes, GPU_RESOURCE)})"
 
 
 def activity(metric: str, *, mig: bool) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from gpu_autoscale.audit import queries
 from gpu_autoscale.audit.fleet import Fleet, GpuNode
-from gpu_autoscale.audit.hardware import Device, Hardware, work_out_hardware
+from gpu_autoscale.audit.hardware import REPLICAS, Device, Hardware, work_out_hardware
 from gpu_autoscale.audit.prometheus import Fact, Prometheus
 from gpu_autoscale.audit.reader import DayReader, each_day
 from gpu_autoscale.audit.series import Mask, Trace, covered, spans
@@ -27,7 +27,7 @@ LONGEST_BOOT = 120  # minutes; longer without GPUs, under a name that had them a
 class _Clues:
     """What the metrics say about one node."""
 
-    labels: Labels = field(default_factory=dict)
+    labels: dict[str, str] = field(default_factory=dict)
     resources: dict[str, float] = field(default_factory=dict)
     allocatable: dict[str, float] = field(default_factory=dict)
     devices: set[Device] = field(default_factory=set)
@@ -36,6 +36,13 @@ class _Clues:
     starting: list[range] = field(default_factory=list)
     present: list[range] = field(default_factory=list)
     usable: list[range] = field(default_factory=list)
+
+    def hardware(self) -> Hardware:
+        return work_out_hardware(self.labels, self.allocatable, self.devices, self.model)
+
+    def may_be_sliced(self) -> bool:
+        """It offers more GPUs than DCGM reports, and has no label that says why."""
+        return REPLICAS not in self.labels and self.hardware().time_sliced
 
     def has_gpus(self) -> bool:
         labelled = any(value == "true" and _GPU_PRESENT.fullmatch(name) for name, value in self.labels.items())
@@ -51,6 +58,12 @@ def read_fleet(source: Prometheus, window: Window, pool_label: str, advance: Cal
     for presence in each_day(source, window, lambda reader: _presence(reader, nodes)):
         for name, stretches in presence:
             nodes.get(name, _Clues()).present += stretches
+    if doubtful := {name for name, node in nodes.items() if node.may_be_sliced()}:
+        for widest in each_day(source, window, lambda reader: reader.facts(queries.widest_request(reader.length))):
+            for labels, units in widest:
+                if labels.get("node") in doubtful and units > len(nodes[labels["node"]].devices):
+                    # Nobody asks for more turns than there are GPUs, so DCGM has missed some.
+                    nodes[labels["node"]].labels[REPLICAS] = "1"
     return _assemble(window, survey, nodes, pool_label)
 
 
@@ -59,12 +72,12 @@ class _Findings:
     heartbeat: list[tuple[Labels, Trace]]
     offers: list[tuple[Labels, Trace]]
     started: list[tuple[Labels, Trace]]
-    machines: list[Fact]
-    labels: list[Fact]
+    machines: list[Labels]
+    labels: list[Labels]
     resources: list[Fact]
-    devices: list[Fact]
-    exporters: list[Fact]
-    pools: list[Fact]
+    devices: list[Labels]
+    exporters: list[Labels]
+    pools: list[Labels]
 
 
 def _look_around(reader: DayReader) -> _Findings:
@@ -74,8 +87,8 @@ def _look_around(reader: DayReader) -> _Findings:
         started=reader.traces(queries.MACHINES_STARTED),
         machines=reader.series("mapi_machine_created_timestamp_seconds", 'node!=""'),
         labels=reader.series("kube_node_labels"),
-        resources=reader.series("kube_node_status_allocatable", 'resource=~"cpu|memory"'),
-        devices=reader.facts(queries.devices(reader.length)),
+        resources=reader.latest("kube_node_status_allocatable", 'resource=~"cpu|memory"'),
+        devices=[*reader.series(queries.UTILISATION), *reader.series(queries.ENGINE_ACTIVE)],
         exporters=reader.series("kube_pod_info", 'pod=~".*dcgm-exporter.*"', 'node!=""'),
         pools=reader.series(queries.POOL_OF_MACHINE_SET),
     )
@@ -94,7 +107,7 @@ class _Survey:
         self.pools: dict[str, str] = {}
         self._started: defaultdict[str, list[range]] = defaultdict(list)
         self._node_of_machine: dict[str, str] = {}
-        self._devices: dict[frozenset[tuple[str, str]], Labels] = {}
+        self._devices: dict[Hashable, Labels] = {}
 
     def add(self, found: _Findings) -> None:
         self.recorded += [stretch for _, each in found.heartbeat for stretch in each.stretches()]
@@ -102,14 +115,14 @@ class _Survey:
             self._add_offer(self.nodes[labels.get("node", "")], labels["resource"], offer)
         for labels, each in found.started:
             self._started[labels.get("name", "")] += each.stretches()
-        for labels, _ in sorted(found.labels, key=lambda fact: len(fact.labels)):
-            self.nodes[labels.get("node", "")].labels = {**self.nodes[labels.get("node", "")].labels, **_kept(labels)}
+        for labels in found.labels:
+            self.nodes[labels.get("node", "")].labels.update(labels)
         for labels, amount in found.resources:
             self.nodes[labels.get("node", "")].resources[labels["resource"]] = amount
-        self._node_of_machine |= {labels.get("name", ""): labels["node"] for labels, _ in found.machines}
-        self._devices |= {frozenset(labels.items()): labels for labels, _ in found.devices}
-        self.aliases |= {labels["pod"]: labels["node"] for labels, _ in found.exporters}
-        self.pools |= {labels.get("machine_set", ""): labels.get("pool", "") for labels, _ in found.pools}
+        self._node_of_machine |= {labels.get("name", ""): labels["node"] for labels in found.machines}
+        self._devices |= {(Device.of(it), *map(it.get, HOST_LABELS)): it for it in found.devices}
+        self.aliases |= {labels["pod"]: labels["node"] for labels in found.exporters}
+        self.pools |= {labels.get("machine_set", ""): labels.get("pool", "") for labels in found.pools}
 
     def _add_offer(self, node: _Clues, resource: str, offer: Trace) -> None:
         node.present += offer.stretches()
@@ -140,14 +153,10 @@ def node_of(labels: Labels, aliases: Mapping[str, str]) -> str:
     return next((aliases[name] for name in names if name and name in aliases), hosts[0])
 
 
-def _kept(labels: Labels) -> Labels:
-    return {name: value for name, value in labels.items() if name.startswith("label_")}
-
-
 def _assemble(window: Window, survey: _Survey, clues: Mapping[str, _Clues], pool_label: str) -> Fleet:
     whole = range(window.minutes)
     recorded = covered(survey.recorded, whole)
-    own = {name: work_out_hardware(it.labels, it.allocatable, it.devices, it.model) for name, it in clues.items()}
+    own = {name: it.hardware() for name, it in clues.items()}
     pools = {name: _pool(it, own[name], survey.pools, pool_label) for name, it in clues.items()}
     typical = {pools[name]: hardware for name, hardware in own.items() if hardware.gpus}
     nodes = {}
@@ -165,7 +174,14 @@ def _assemble(window: Window, survey: _Survey, clues: Mapping[str, _Clues], pool
                 memory=round(node.resources.get("memory", 0)),
             )
     uncounted = sorted(clues.keys() - nodes.keys())
-    return Fleet(window=window, nodes=nodes, aliases=survey.aliases, recorded=spans(recorded), uncounted=uncounted)
+    return Fleet(
+        window=window,
+        nodes=nodes,
+        aliases=survey.aliases,
+        recorded=spans(recorded),
+        uncounted=uncounted,
+        guessed_sliced=[name for name in nodes if clues[name].may_be_sliced()],
+    )
 
 
 def _pool(node: _Clues, hardware: Hardware, pools: Mapping[str, str], pool_label: str) -> str:

@@ -9,7 +9,6 @@ import numpy as np
 from gpu_autoscale.audit import queries
 from gpu_autoscale.audit.fleet import Day, Fleet, Gauges, Hold, NodeDay, PodName, Reading
 from gpu_autoscale.audit.hardware import Device
-from gpu_autoscale.audit.prometheus import Fact
 from gpu_autoscale.audit.read_fleet import node_of
 from gpu_autoscale.audit.read_pods import pod_of, read_pods
 from gpu_autoscale.audit.reader import DayReader
@@ -29,7 +28,7 @@ def read_day(reader: DayReader, fleet: Fleet) -> Day:
     placed = reader.series("kube_pod_info", queries.one_of("node", fleet.nodes), 'created_by_kind!~"DaemonSet|Node"')
     measured = {reading.pod for on_node in readings.values() for reading in on_node if reading.pod}
     pods = read_pods(reader, requests, measured)
-    others = _other_workloads(reader, [fact for fact in placed if pod_of(fact.labels) not in pods])
+    others = _other_workloads(reader, [labels for labels in placed if pod_of(labels) not in pods])
     nodes = {
         name: NodeDay(
             readings=readings[name],
@@ -79,7 +78,7 @@ def _gpu_requests(reader: DayReader) -> list[tuple[Labels, Trace]]:
     for metric in _GPU_REQUESTS:
         if askers := reader.series(metric, queries.GPU_RESOURCE):
             asked = queries.latest(metric, 1, queries.GPU_RESOURCE)
-            found = reader.traces(queries.unfinished(asked, *queries.pods({pod_of(it.labels) for it in askers})))
+            found = reader.traces(queries.unfinished(asked, *queries.pods(set(map(pod_of, askers)))))
             return [(labels, each) for labels, each in found if (each.values > 0).any()]
     return []
 
@@ -104,11 +103,11 @@ def _total(traces: Sequence[Trace]) -> Trace:
     return Trace(whole.start, np.nansum([spread([each], whole) for each in traces], axis=0))
 
 
-def _other_workloads(reader: DayReader, others: Sequence[Fact]) -> Mapping[str, list[range]]:
+def _other_workloads(reader: DayReader, others: Sequence[Labels]) -> Mapping[str, list[range]]:
     found: defaultdict[str, list[range]] = defaultdict(list)
     if others:
-        nodes = queries.one_of("node", {labels["node"] for labels, _ in others})
-        query = queries.other_workloads(nodes, *queries.pods({pod_of(labels) for labels, _ in others}))
+        nodes = queries.one_of("node", {labels["node"] for labels in others})
+        query = queries.other_workloads(nodes, *queries.pods(set(map(pod_of, others))))
         for labels, each in reader.traces(query):
             found[labels["node"]] += each.stretches()
     return found

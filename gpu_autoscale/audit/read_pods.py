@@ -29,7 +29,7 @@ def read_pods(
         return {}
     these = queries.pods(names)
     workloads = _workloads(reader, names, these)
-    notebooks = {pod_of(it.labels) for it in reader.series("kube_pod_labels", 'label_notebook_name!=""', *these)}
+    notebooks = {pod_of(it) for it in reader.series("kube_pod_labels", 'label_notebook_name!=""', *these)}
     containers = _containers(reader, these)
     unschedulable = reader.traces(queries.latest("kube_pod_status_unschedulable", 1, *these) + " == 1")
     unplaced = _stretches([(labels, each) for labels, each in requests if "node" not in labels] + unschedulable)
@@ -63,13 +63,13 @@ def _workloads(reader: DayReader, names: Collection[PodName], these: tuple[str, 
     """Each pod's topmost owner that the metrics know: a ReplicaSet's Deployment, a Job's CronJob."""
     owners = {pod: Workload(pod.namespace, "Pod", pod.name) for pod in names}
     for metric, prefix in (("kube_pod_info", "created_by"), ("kube_pod_owner", "owner")):
-        for labels, _ in reader.series(metric, *these):
+        for labels in reader.series(metric, *these):
             if pod_of(labels) in owners and (owner := _owner(labels, prefix)):
                 owners[pod_of(labels)] = owner
     parents = {}
     for kind, (metric, label) in _PARENTS.items():
         if children := {owner.name for owner in owners.values() if owner.kind == kind}:
-            for labels, _ in reader.series(metric, these[0], queries.one_of(label, children)):
+            for labels in reader.series(metric, these[0], queries.one_of(label, children)):
                 parents[Workload(labels.get("namespace", ""), kind, labels[label])] = _owner(labels, "owner")
     return {pod: parents.get(owner) or owner for pod, owner in owners.items()}
 
@@ -83,7 +83,7 @@ def _containers(reader: DayReader, these: tuple[str, str]) -> Mapping[PodName, d
     fields: defaultdict[tuple[PodName, str, str], dict[str, float]] = defaultdict(dict)
     for side in ("requests", "limits"):
         wanted = 'resource=~"cpu|memory|nvidia_com_(gpu|mig_).*"'
-        for labels, amount in reader.series(f"kube_pod_container_resource_{side}", wanted, *these):
+        for labels, amount in reader.latest(f"kube_pod_container_resource_{side}", wanted, *these):
             if "node" in labels:
                 key = pod_of(labels), labels.get("uid", ""), labels.get("container", "")
                 resource = labels["resource"]

@@ -25,8 +25,12 @@ class DayReader:
     def facts(self, query: str) -> list[Fact]:
         return self._source.facts(query, self._window.time(self.day.stop))
 
-    def series(self, metric: str, *matchers: str) -> list[Fact]:
-        """Each series of the metric that existed during the day."""
+    def series(self, metric: str, *matchers: str) -> list[Labels]:
+        """The labels of each series that existed during the day, and perhaps of a few that were near it."""
+        start, end = self._window.time(self.day.start - MARGIN), self._window.time(self.day.stop)
+        return self._source.series(queries.selector(metric, *matchers), start, end)
+
+    def latest(self, metric: str, *matchers: str) -> list[Fact]:
         return self.facts(queries.latest(metric, self.length + MARGIN, *matchers))
 
     def samples(self, query: str) -> list[Samples]:

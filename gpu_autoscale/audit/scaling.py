@@ -23,7 +23,7 @@ from gpu_autoscale.simulator.replay import replay
 BUSY_ENOUGH = 70  # percent useful
 WORTH_SAVING = 0.05  # of the pool's hours
 USUAL_BOOT = 600  # seconds, where no node was seen to boot
-MAX_REPLAYED_JOBS = 1000  # over all pools; the planner takes milliseconds for each
+MAX_REPLAYED_JOBS = 500  # over all pools; the planner takes milliseconds for each
 
 
 def jobs_of(runs: Iterable[Run], window: Window) -> list[Job]:
@@ -54,7 +54,7 @@ def fixed_or_autoscaled(
         if reason := _reason_to_stay(pool, max_wait):
             advice.append(PoolAdvice(pool=pool.name, verdict="Fixed", reason=reason))
             continue
-        limit = max(100, len(runs[pool.name]) * MAX_REPLAYED_JOBS // all_runs + 1)
+        limit = max(MAX_REPLAYED_JOBS // 10, math.ceil(len(runs[pool.name]) * MAX_REPLAYED_JOBS / all_runs))
         outcome = _replay(ledger, pool, runs[pool.name], boot.get(pool.name, USUAL_BOOT), limit, prices)
         advice.append(_judge(pool, outcome, max_wait))
     return advice
@@ -97,6 +97,7 @@ def _replay(ledger: Ledger, pool: Row, runs: Sequence[Run], boot: float, limit: 
     # What the record does not show cannot be promised as a saving: a gap, or work that no pod accounts for.
     unexplained = pool.useful_gpu_hours + pool.held_idle_gpu_hours + pool.unknown_gpu_hours
     billed += max(unexplained - sum(run.gpu_minutes for run in runs) / 60, 0)
+    billed += pool.pinned_gpu_hours  # the simulator has no such pods, and they would keep their nodes still
     saved = pool.billed_gpu_hours - billed
     return Replay(
         jobs=len(sample),

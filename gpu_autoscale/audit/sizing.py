@@ -64,10 +64,10 @@ def _settings(name: str, container: Container, usage: Usage, killed_at: int | No
 
     cpu, memory = _enough(usage.cpu.get(name, ())), _enough(usage.memory.get(name, ()))
     if cpu is not None:
-        yield setting("requests.cpu", container.cpu_request, _up(float(np.median(cpu)) * 1000, CPU_STEP))
+        yield setting("requests.cpu", container.cpu_request, _up(_percentile(cpu, 50) * 1000, CPU_STEP))
     if memory is None and not killed_at:
         return
-    need, peak = (0, 0) if memory is None else (float(np.percentile(memory, 99)), float(memory.max()))
+    need, peak = (0, 0) if memory is None else (_percentile(memory, 99), _percentile(memory, 100))
     floor = 0
     if killed_at is not None:
         need, floor = max(need, killed_at, container.memory_request), container.memory_limit
@@ -79,7 +79,12 @@ def _settings(name: str, container: Container, usage: Usage, killed_at: int | No
 
 
 def _enough(pieces: Sequence[Floats]) -> Floats | None:
-    return np.concatenate(pieces) if sum(map(len, pieces)) * USAGE_STEP >= ENOUGH_MINUTES else None
+    """The samples in rising order, unless they are too few."""
+    return np.sort(np.concatenate(pieces)) if sum(map(len, pieces)) * USAGE_STEP >= ENOUGH_MINUTES else None
+
+
+def _percentile(ordered: Floats, percent: int) -> float:
+    return float(ordered[math.ceil(len(ordered) * percent / 100) - 1])
 
 
 def _up(amount: float, step: int) -> int:

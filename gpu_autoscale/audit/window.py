@@ -40,6 +40,8 @@ def choose_window(last: str | None, since: str | None, until: str | None, now: f
         raise UserError("The window holds no time that has passed.", "Start it at least a minute before its end.")
     if minutes > MAX_DAYS * DAY:
         raise UserError(f"The window is longer than {MAX_DAYS} days.", "Audit a shorter one.")
+    if start < 0:
+        raise UserError("The window starts before 1970.", "Check the year.")
     return Window(int(start), minutes)
 
 

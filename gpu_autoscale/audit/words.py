@@ -31,7 +31,8 @@ def headline(report: Report) -> str:
     totals = report.totals
     billed = f"{hours(totals.billed_gpu_hours)} billed GPU-hours"
     if totals.mean_utilization_percent is None:
-        return f"Pods held at most {hours(totals.unknown_gpu_hours)} of {billed}; their use was not measured."
+        unheld = totals.billed_gpu_hours - totals.unknown_gpu_hours
+        return f"No pod held {hours(unheld)} of {billed}. The use of the rest was not measured."
     useful = f"{hours(totals.useful_gpu_hours)} of {billed} were useful"
     known = " of those measured" if totals.unknown_gpu_hours >= 0.005 * totals.billed_gpu_hours else ""
     return f"{useful}: {percent(totals.useful_percent)}{known}."

@@ -36,7 +36,7 @@ class History:
         self.add("kube_node_info", node, start, stop)
         for resource, units in ({"nvidia_com_gpu": 4} if offers is None else offers).items():
             self.add("kube_node_status_allocatable", {**node, "resource": resource}, usable or start, stop, units)
-        if labels:
+        if labels := {"nvidia_com_gpu_replicas": 1} if labels is None else labels:
             self.add("kube_node_labels", node | {f"label_{key}": it for key, it in labels.items()}, start, stop)
         if machine_set:
             machine = {"name": f"{machine_set}-{name.replace('-', '')}"}
@@ -111,7 +111,7 @@ class History:
 
 def five_hours_of_eight(history, node="gpu-1"):
     """One 4-GPU node, billed for eight hours, whose pod computes on all four from hour 1 to hour 6."""
-    history.node(node, 0, 8)
+    history.node(node, 0, 8, labels={})
     history.gpus(node, range(4), 0, 1)
     history.job("train", node, range(4), 1, 6, deleted=8)
     history.gpus(node, range(4), 6, 8)

@@ -188,7 +188,7 @@ def test_mig_slices_count_as_their_share_by_their_own_metric(story):
     assert story.ledger() == {"useful": 3, "heldIdle": 1, "unallocated": 3}
 
 
-@pytest.mark.parametrize("labels", [None, {"nvidia_com_gpu_product": "A100-MIG-1g.10gb", "nvidia_com_gpu_count": 7}])
+@pytest.mark.parametrize("labels", [{}, {"nvidia_com_gpu_product": "A100-MIG-1g.10gb", "nvidia_com_gpu_count": 7}])
 def test_single_strategy_slices_are_not_whole_gpus(story, labels):
     story.node("gpu-1", 0, 7, {"nvidia_com_gpu": 7}, labels=labels)
     story.pod("serve", "gpu-1", 0, 7, gpus=2)
@@ -198,7 +198,7 @@ def test_single_strategy_slices_are_not_whole_gpus(story, labels):
     assert story.ledger() == {"useful": 2, "unallocated": 5}
 
 
-@pytest.mark.parametrize("labels", [None, {"nvidia_com_gpu_replicas": 4, "nvidia_com_gpu_count": 2}])
+@pytest.mark.parametrize("labels", [{}, {"nvidia_com_gpu_replicas": 4, "nvidia_com_gpu_count": 2}])
 def test_a_time_sliced_gpu_counts_once(story, labels):
     story.node("gpu-1", 0, 8, {"nvidia_com_gpu": 8}, labels=labels)
     for name in "abc":
@@ -207,6 +207,15 @@ def test_a_time_sliced_gpu_counts_once(story, labels):
     story.gpus("gpu-1", [1], 0, 8)
     assert story.ledger() == {"useful": 6, "heldIdle": 2, "unallocated": 8}
     assert [row["usefulGpuHours"] for row in story.audit()["workloads"]] == [2, 2, 2]
+
+
+@pytest.mark.parametrize(("reported", "asked"), [([0, 1], [4]), ([0, 3], [1, 1, 1, 1])])
+def test_gpus_that_dcgm_misses_are_not_taken_for_time_slicing(story, reported, asked):
+    story.node("gpu-1", 0, 8, labels={})
+    story.gpus("gpu-1", reported, 0, 8, 90)
+    for number, gpus in enumerate(asked):
+        story.pod(f"train-{number}", "gpu-1", 0, 8, gpus)
+    assert story.ledger() == {"useful": 16, "unknown": 16}
 
 
 def test_a_window_of_more_than_11000_minutes(story):
