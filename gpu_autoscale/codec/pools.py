@@ -90,6 +90,8 @@ class _GpuPool(Wire):
     status: dict[str, Any] = {}
 
 
+SPEC_FIELDS = tuple(field.encode_name for field in msgspec.structs.fields(_Spec))
+
 _gpu_pool, _spec = decoder(_GpuPool), decoder(_Spec)
 
 

@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from gpu_autoscale.codec.pools import PoolRecord, decode_pool
+from gpu_autoscale.codec.pools import SPEC_FIELDS, PoolRecord, decode_pool
 from gpu_autoscale.codec.status import encode_decision, encode_status
 from gpu_autoscale.planner.plan import plan
 from tests.builders import NOW, pending_pod, pod
@@ -57,6 +57,7 @@ def test_mode_and_ready_timeout_have_no_default(served):
 def test_every_field_is_kept_and_understood(served):
     made = create(served, "everything", **EVERYTHING)
     assert EVERYTHING.items() <= made["spec"].items()
+    assert made["spec"].keys() == set(SPEC_FIELDS)
     assert not decode_pool(json.dumps(made).encode()).invalid
 
 
