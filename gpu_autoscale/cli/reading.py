@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from gpu_autoscale.cli.files import Object, objects_in, read_objects
+from gpu_autoscale.cli.files import Object, files_below, objects_in, read_documents, read_objects
 from gpu_autoscale.cli.options import Source
 from gpu_autoscale.codec import evidence, kinds, saved
 from gpu_autoscale.codec.kinds import Kind
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 HEARTBEAT_SECONDS = 900  # something in a live cluster bears a newer time than this
 _IN_OWN_PROJECT = (kinds.POD, kinds.EVENT, evidence.JOB, evidence.LOCAL_QUEUE, evidence.QUEUED_WORK)
+_NEVER_READ = ("customresourcedefinitions", "machineconfigs", "apirequestcounts", "secrets", "clusterserviceversions")
 _PAST_TIMES = re.compile(rb'"(?:creationTimestamp|last\w+Time|lastTimestamp|renewTime)":"([-0-9T:]{19})[.0-9]*Z"')
 
 
@@ -37,6 +38,7 @@ class Reading:
     forbidden: list[str] = field(default_factory=list)
     namespace: str = ""  # the context's
     origin: str = ""  # a file
+    skipped: list[str] = field(default_factory=list)
 
     def add(self, found: Iterable[Object]) -> None:
         """A later copy of an object replaces an earlier one: a must-gather holds most pods twice."""
@@ -57,7 +59,9 @@ class Reading:
 
     def scene(self, *, pod_states: bool = False, manifests: Sequence[Workload] | None = None) -> Scene:
         """`manifests` are the workloads of files that are not applied yet, and say that all the rest is not either."""
-        sight = Sight(frozenset(self.read), tuple(self.forbidden), self.origin, manifests is not None)
+        sight = Sight(
+            frozenset(self.read), tuple(self.forbidden), self.origin, manifests is not None, tuple(self.skipped)
+        )
         seen = evidence.evidence_of(self.objects, pod_states=pod_states)
         if manifests:
             seen = msgspec.structs.replace(seen, workloads=tuple(manifests))
@@ -104,9 +108,9 @@ def read_cluster(api: "Api", source: Source, extras: Sequence[Kind] = (), *, his
 
 
 def read_saved(path: str) -> Reading:
-    objects = read_objects(path)
     name = "standard input" if path == "-" else path
     reading = Reading(0, origin=name)
+    objects = _gathered(Path(path), reading) if path != "-" and Path(path).is_dir() else read_objects(path)
     if file := next(filter(saved.is_saved, objects), None):
         header = saved.decode_header(file, name)
         reading.add(objects_in([file.get("items")], name))
@@ -117,6 +121,20 @@ def read_saved(path: str) -> Reading:
         raise UserError(f"{name} holds no nodes, pods or MachineSets.", "Save one with `oc gpu-autoscale snapshot`.")
     reading.now = _time_taken(reading, time.time() if path == "-" else Path(path).stat().st_mtime)
     return reading
+
+
+def _gathered(folder: Path, reading: Reading) -> list[Object]:
+    """A must-gather is large, and some of its files are cut off or are not objects at all."""
+    objects: list[Object] = []
+    for file in files_below(folder):
+        if file.stem in _NEVER_READ or file.parent.name in _NEVER_READ:
+            continue
+        try:
+            found = objects_in(read_documents(file), str(file))
+            objects += [each for each in found if evidence.kind_of(each) or saved.is_saved(each)]
+        except UserError as error:
+            reading.skipped.append(error.cause)
+    return objects
 
 
 def _right(kind: Kind, source: Source) -> str:

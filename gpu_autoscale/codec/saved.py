@@ -71,7 +71,7 @@ _PROVIDER = {
 _MACHINE_SPEC = _fields("taints authoritativeAPI", metadata=_META, providerSpec=_PROVIDER)
 _OPERAND = _fields("enabled", config=_fields("name default"), serviceMonitor=_fields("enabled"))
 _DEVICE_REQUESTS = {"devices": _fields("requests constraints")}
-_KEPT: dict[str, Object] = {
+KEPT: dict[str, Object] = {
     "Pod": {
         "spec": _POD_SPEC,
         "status": _fields(
@@ -148,6 +148,7 @@ _KEPT: dict[str, Object] = {
     "Service": {"spec": {"template": _TEMPLATE}},
     "VerticalPodAutoscaler": {"spec": _fields("targetRef updatePolicy")},
     "Event": _fields("involvedObject reason message source reportingComponent lastTimestamp eventTime"),
+    "Namespace": {},
     "PriorityClass": _fields("value"),
     "ConfigMap": _fields("data"),
     **{
@@ -211,7 +212,7 @@ def _is_quoted(event: Object) -> bool:
 
 def _pruned(kind: Kind, found: Object) -> Object:
     kept: Object = {"apiVersion": found.get("apiVersion") or kind.api_version(), "kind": kind.name}
-    kept |= _keep(found, {"metadata": _META} | _KEPT.get(kind.name, {}))
+    kept |= _keep(found, {"metadata": _META} | KEPT[kind.name])
     if only := {evidence.KUEUE_CONFIG: queues.CONFIG_KEY, evidence.KNATIVE_CONFIG: reports.KNATIVE_DEADLINE}.get(kind):
         kept["data"] = _keep(kept.get("data"), {only: None})
     if kind is kinds.MACHINE_SET and _manager(kept) != _manager(found):

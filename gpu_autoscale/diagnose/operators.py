@@ -56,7 +56,7 @@ def blocking_taint(taints: Iterable[Taint], scene: Scene) -> Answer | None:
     stack = scene.snapshot.gpu_stack
     lasting = (t for t in taints if not (t.ours or is_bring_up_taint(t) or t.key.startswith("node.kubernetes.io/")))
     taint = next((each for each in lasting if not tolerates(stack.tolerations, each)), None)
-    if taint is None or not stack.policy:
+    if taint is None:
         return None
     return Answer(
         "OperandsLackToleration",
@@ -64,7 +64,7 @@ def blocking_taint(taints: Iterable[Taint], scene: Scene) -> Answer | None:
         act(
             f"Add {toleration_for(taint)} to the ClusterPolicy's spec.daemonsets.tolerations. That list replaces "
             "the default, so keep nvidia.com/gpu in it too.",
-            f"oc edit clusterpolicy {stack.policy}",
+            f"oc edit clusterpolicy {stack.policy}".strip(),
         ),
     )
 
@@ -91,7 +91,7 @@ def obstacle_on(node: Node, scene: Scene) -> Answer | None:
                 f"Node {node.name} cannot come up: pod {pod.name} is in {fault}.",
                 act("Read that pod's log. Another node would fail in the same way.", logs_command(pod)),
             )
-    return blocking_taint(node.taints, scene)
+    return blocking_taint(node.taints, scene) if scene.snapshot.gpu_stack.policy else None
 
 
 def logs_command(pod: Pod) -> str:

@@ -10,6 +10,7 @@ from gpu_autoscale.diagnose.why_waiting import headline, words
 from gpu_autoscale.model.actions import AnswerBooking, Evict, SetTaints
 from gpu_autoscale.model.base import Frozen
 from gpu_autoscale.model.machines import Stage
+from gpu_autoscale.model.nodes import FENCE
 from gpu_autoscale.model.plan import Resize, Totals
 from gpu_autoscale.model.reasons.pods import NeedsNewNode, ScaleUpAdvised
 from gpu_autoscale.model.text import span
@@ -73,12 +74,14 @@ def _also(scene: Scene) -> Iterator[Entry]:
             name = f"provisioningrequest/{booking.namespace}/{booking.name}"
             yield Entry(name, "AnswerBooking", f"answer {last.type}={last.status}: {last.message}")
         elif isinstance(action, SetTaints):
-            before, after = ({t.key for t in taints} for taints in (scene.nodes[action.node].taints, action.taints))
-            changes = [
-                *(f"add taint {key}" for key in after - before),
-                *(f"lift taint {key}" for key in before - after),
-            ]
-            yield Entry(f"node/{action.node}", "SetTaints", ", ".join(sorted(changes)))
+            yield Entry(f"node/{action.node}", "SetTaints", _purpose(action))
+
+
+def _purpose(action: SetTaints) -> str:
+    ours = {taint.key for taint in action.taints if taint.ours}
+    if FENCE.key in ours:
+        return "fence it for removal"
+    return "steer new pods to fuller nodes" if ours else "lift the scaler's taints"
 
 
 def _left(scene: Scene) -> Iterator[Entry]:

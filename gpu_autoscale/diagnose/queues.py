@@ -65,7 +65,7 @@ def never_admitted(requests: Resources, queue: ClusterQueue, queues: Queues) -> 
 def explain(work: QueuedWork, scene: Scene) -> Answer:
     """Why a Workload is not admitted."""
     queues = scene.evidence.queues
-    said = (f"Kueue said: {work.message}",) if work.message else ()
+    said = (sentence(f"Kueue said: {work.message}"),) if work.message else ()
     if not work.active:
         patch = f"""oc patch workload {work.name} -n {work.namespace} --type=merge -p '{{"spec":{{"active":true}}}}'"""
         return Answer(

@@ -20,6 +20,7 @@ from gpu_autoscale.model.plan import MachineReport, Plan, PoolReport, SetReport
 from gpu_autoscale.model.pods import Pod
 from gpu_autoscale.model.pools import Pool
 from gpu_autoscale.model.snapshot import Snapshot
+from gpu_autoscale.model.text import count
 from gpu_autoscale.planner.fit import Fitter
 from gpu_autoscale.planner.plan import plan
 from gpu_autoscale.planner.shapes import accelerator_resources, bring_up_stage, has_accelerators
@@ -38,6 +39,7 @@ class Sight(Frozen, frozen=True):
     forbidden: tuple[str, ...] = ()
     origin: str = ""  # the file, where it was not the cluster itself
     manifests: bool = False  # what someone means to apply, not what is there
+    skipped: tuple[str, ...] = ()  # what is wrong with each file of a folder that was left out
 
 
 class Placed(NamedTuple):
@@ -63,7 +65,7 @@ class Scene:
         self.snapshot = snapshot
         self.pools = {pool.name: pool for pool in snapshot.pools}
         self.nodes = {node.name: node for node in snapshot.nodes}
-        self.is_accelerator: Callable[[str], bool] = accelerator_resources(snapshot.pools)
+        self.is_accelerator: Callable[[str], bool] = accelerator_resources(snapshot.pools, snapshot.machine_sets)
 
     def saw(self, kind: Kind) -> bool:
         return kind.resource in self.sight.read
@@ -147,7 +149,7 @@ class Scene:
     def since(self, placed: Placed) -> float | None:
         """When the machine entered its stage. Only a scaler remembers that, so without one the objects must tell."""
         machine, remembered = placed.machine, self.snapshot.memory.sets.get(placed.machine_set.name)
-        if remembered and machine.name in remembered.machines:
+        if remembered and (before := remembered.machines.get(machine.name)) and before.stage is machine.stage:
             return machine.since
         node = self.nodes.get(machine.node)
         if node and machine.stage in (Stage.JOINED, Stage.LABELLED, Stage.DRIVER):
@@ -176,6 +178,8 @@ class Scene:
             notes.append(f"This is {sight.origin}, as of {format_time(self.now)}.")
             if absent := [kind.plural for kind in _ESSENTIAL[:2] if not self.saw(kind) and not self.missing_rights]:
                 notes.append(f"It holds no {listed(absent, 'or')}, so this answer is partial.")
+        if sight.skipped:
+            notes.append(f"{count(len(sight.skipped), 'file')} could not be read. The first: {sight.skipped[0]}")
         if self.missing_rights:
             return [
                 *notes,

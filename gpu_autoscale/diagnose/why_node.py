@@ -41,7 +41,7 @@ def state_of(placed: Placed, scene: Scene) -> Answer:
         return Answer("Deleting", "it is being deleted", wait("Nothing."))
     if reason and machine.stage in (Stage.IDLE, Stage.FENCED):
         return Answer(reason.code, f"it is idle, and stays because {reason.words(now)}", advice_on(reason))
-    if reason:
+    if reason and machine.stage not in ON_ITS_WAY:
         return Answer(reason.code, reason.words(now), advice_on(reason))
     if machine.stage in DOING:
         return _coming(placed, scene)

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from gpu_autoscale.codec import kinds
 from gpu_autoscale.diagnose import operators
 from gpu_autoscale.diagnose.advice import advice_on
@@ -80,7 +82,12 @@ def untolerated_taints(scene: Scene) -> Iterator[Finding]:
     for _, each in scene.machine_set_reports:
         nvidia = each.shape is None or any(name.startswith("nvidia.com/") for name in each.shape.accelerators)
         if nvidia and (found := operators.blocking_taint(scene.machine_sets[each.name].template.taints, scene)):
-            yield _error(found, f"MachineSet/{each.name}")
+            finding = _error(found, f"MachineSet/{each.name}")
+            if scene.snapshot.gpu_stack.policy:
+                yield finding
+            elif scene.sight.manifests:
+                message = f"{finding.message} That is by default: no ClusterPolicy was given."
+                yield replace(finding, severity=Severity.WARNING, message=message)
 
 
 def missing_metrics(scene: Scene) -> Iterator[Finding]:
