@@ -37,12 +37,12 @@ def audit(
     source: Prometheus, window: Window, choices: Choices, advance: Callable[[], None] = lambda: None
 ) -> tuple[Report, Ledger]:
     fleet = read_fleet(source, window, choices.pool_label, advance)
-    if not fleet.nodes:
+    ledger = keep_ledger(fleet, each_day(source, window, lambda reader: read_day(reader, fleet)), choices, advance)
+    if not ledger.timeline.any():
         raise UserError(
             f"{source.url} has no record of a GPU node from {timestamp(window.start)} to {timestamp(window.end)}.",
             "It needs kube-state-metrics or DCGM. Check the window too: OpenShift keeps metrics for 15 days.",
         )
-    ledger = keep_ledger(fleet, each_day(source, window, lambda reader: read_day(reader, fleet)), choices, advance)
     stages = waiting.read_stage_times(source, window)
     partial = [f"Prometheus gave a partial answer, so figures may be low: {it}" for it in sorted(source.warnings)[:3]]
     return report_on(ledger, choices, source=source.url, stages=stages, warnings=partial), ledger

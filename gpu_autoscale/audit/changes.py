@@ -27,7 +27,7 @@ def rank(changes: Iterable[Iterable[Change]], billed_gpu_hours: float) -> list[C
 def of_pools(advice: Iterable[PoolAdvice], pools: Iterable[Row]) -> Iterator[Change]:
     for each in advice:
         if each.verdict == "Autoscale" and each.replay:
-            title, saved = f"Autoscale {each.pool}", each.replay
+            title, saved = f"Autoscale the {each.pool} pool", each.replay
             yield Change(
                 code="Autoscale",
                 title=title,
@@ -38,7 +38,7 @@ def of_pools(advice: Iterable[PoolAdvice], pools: Iterable[Row]) -> Iterator[Cha
     for pool in pools:
         yield Change(
             code="Pinned",
-            title=f"Keep other work off {pool.name}",
+            title=f"Keep other work off the {pool.name} pool",
             detail="Pods without GPUs keep its nodes from being removed. Taint them nvidia.com/gpu:NoSchedule.",
             gpu_hours=pool.pinned_gpu_hours,
             cost=pool.cost_by_part["pinned"] if pool.cost_by_part else None,

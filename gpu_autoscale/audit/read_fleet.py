@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -107,7 +107,7 @@ class _Survey:
         self.pools: dict[str, str] = {}
         self._started: defaultdict[str, list[range]] = defaultdict(list)
         self._node_of_machine: dict[str, str] = {}
-        self._devices: dict[Hashable, Labels] = {}
+        self._devices: dict[tuple[Device, str], Labels] = {}
 
     def add(self, found: _Findings) -> None:
         self.recorded += [stretch for _, each in found.heartbeat for stretch in each.stretches()]
@@ -120,8 +120,9 @@ class _Survey:
         for labels, amount in found.resources:
             self.nodes[labels.get("node", "")].resources[labels["resource"]] = amount
         self._node_of_machine |= {labels.get("name", ""): labels["node"] for labels in found.machines}
-        self._devices |= {(Device.of(it), *map(it.get, HOST_LABELS)): it for it in found.devices}
         self.aliases |= {labels["pod"]: labels["node"] for labels in found.exporters}
+        for labels in found.devices:
+            self._devices[Device.of(labels), node_of(labels, self.aliases)] = labels
         self.pools |= {labels.get("machine_set", ""): labels.get("pool", "") for labels in found.pools}
 
     def _add_offer(self, node: _Clues, resource: str, offer: Trace) -> None:

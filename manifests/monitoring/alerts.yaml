@@ -1,0 +1,99 @@
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: gpu-autoscale
+  namespace: gpu-autoscale
+spec:
+  groups:
+    - name: gpu-autoscale
+      rules:
+        - alert: GPUNodeStuckInBringUp
+          expr: max by (pool, stage) (gpu_autoscale_oldest_in_stage_seconds) > 15 * 60
+          for: 1m
+          labels: {severity: warning}
+          annotations:
+            summary: A GPU machine is not becoming usable.
+            description: >-
+              A machine of pool {{ $labels.pool }} has been in stage {{ $labels.stage }} for
+              {{ $value | humanizeDuration }}. Run `oc gpu-autoscale status`.
+            runbook: docs/runbook.md#gpunodestuckinbringup
+        - alert: GPUPodWaitingTooLong
+          expr: max by (pool) (gpu_autoscale_longest_pod_wait_seconds) > 30 * 60
+          for: 1m
+          labels: {severity: warning}
+          annotations:
+            summary: A GPU pod has waited over 30 minutes for a node.
+            description: >-
+              A pod has waited {{ $value | humanizeDuration }}
+              {{ if $labels.pool }}for pool {{ $labels.pool }}{{ else }}and no pool can help it{{ end }}.
+              Run `oc gpu-autoscale why -A`.
+            runbook: docs/runbook.md#gpupodwaitingtoolong
+        - alert: GPUIdleNodeHeld
+          expr: max by (pool) (gpu_autoscale_longest_held_idle_seconds) > 180 * 60
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: An idle GPU node has been kept for hours.
+            description: >-
+              A node of pool {{ $labels.pool }} has run no GPU work for {{ $value | humanizeDuration }}, and something
+              keeps it from being removed. Run `oc gpu-autoscale status`.
+            runbook: docs/runbook.md#gpuidlenodeheld
+        - alert: GPUPoolInBackoff
+          # The range bridges the attempts between one rest and the next.
+          expr: max by (pool, machine_set) (max_over_time(gpu_autoscale_backoff[10m])) == 1
+          for: 20m
+          labels: {severity: warning}
+          annotations:
+            summary: A GPU pool cannot get machines.
+            description: >-
+              Machines of {{ $labels.machine_set }} in pool {{ $labels.pool }} keep failing.
+              Run `oc gpu-autoscale status` for the provider's error.
+            runbook: docs/runbook.md#gpupoolinbackoff
+        - alert: GPUCapNear
+          expr: max by (cap) (gpu_autoscale_cap_used / (gpu_autoscale_cap_limit > 0)) >= 0.9
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: A cluster-wide GPU cap is nearly reached.
+            description: >-
+              The cap {{ $labels.cap }} is {{ $value | humanizePercentage }} used. At the cap, no more machines are bought.
+            runbook: docs/runbook.md#gpucapnear
+        - alert: GPUAutoscaleNoLeader
+          expr: absent(gpu_autoscale_leader == 1)
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: No gpu-autoscale replica is in charge.
+            description: GPU nodes are neither bought nor removed. Run `oc gpu-autoscale doctor`.
+            runbook: docs/runbook.md#gpuautoscalenoleader
+---
+# OpenShift shows a rule only the metrics of its own namespace, so this one lives beside the DCGM exporter.
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: gpu-autoscale-idle-gpus
+  namespace: nvidia-gpu-operator
+spec:
+  groups:
+    - name: gpu-autoscale-idle-gpus
+      rules:
+        - alert: GPUHeldIdle
+          # A pod's busiest GPU. MIG instances have a metric of their own, and a scrape that honours labels names the
+          # workload in `pod`.
+          expr: |
+            max by (exported_namespace, exported_pod) (
+              DCGM_FI_DEV_GPU_UTIL{GPU_I_ID="", exported_pod!=""}
+              or 100 * DCGM_FI_PROF_GR_ENGINE_ACTIVE{GPU_I_ID!="", exported_pod!=""}
+            ) < 5
+            or max by (namespace, pod) (
+              DCGM_FI_DEV_GPU_UTIL{GPU_I_ID="", exported_pod="", pod!~"|.*dcgm-exporter.*"}
+              or 100 * DCGM_FI_PROF_GR_ENGINE_ACTIVE{GPU_I_ID!="", exported_pod="", pod!~"|.*dcgm-exporter.*"}
+            ) < 5
+          for: 120m
+          labels: {severity: info}
+          annotations:
+            summary: A pod has held its GPUs idle for two hours.
+            description: >-
+              Pod {{ or $labels.exported_namespace $labels.namespace }}/{{ or $labels.exported_pod $labels.pod }}
+              has kept its GPUs under 5% utilisation for two hours.
+            runbook: docs/runbook.md#gpuheldidle
