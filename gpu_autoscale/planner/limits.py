@@ -33,7 +33,7 @@ class Limits:
         """Why one more machine of this MachineSet may not be bought."""
         if resting := backoff.reason_for(group, self._fleet.clock):
             return resting
-        if group.pool and self.nodes_left(group.pool.name) < 1:
+        if group.pool and self.nodes_left(group.pool.name, after_advice=not group.ours) < 1:
             return PoolAtMaximum(group.pool.name, group.pool.max_nodes)
         removal = group.machine_set.removal
         if removal and removal.lowered and self._fleet.clock.passed(removal.since + SETTLING_PATIENCE):
@@ -46,9 +46,10 @@ class Limits:
             self._gpus += machines * (group.shape.gpus if group.shape else 0)
             self._hourly += machines * (group.hourly_price or 0)
 
-    def nodes_left(self, pool: str) -> int:
+    def nodes_left(self, pool: str, after_advice: bool = True) -> int:
         state = self._fleet.pools[pool]
-        return state.pool.max_nodes - state.replicas - sum(group.bought for group in state.groups)
+        bought = sum(group.bought for group in state.groups if group.ours or after_advice)
+        return state.pool.max_nodes - state.replicas - bought
 
     def gpus_left(self) -> float:
         return math.inf if self._policy.max_gpus is None else self._policy.max_gpus - self._gpus

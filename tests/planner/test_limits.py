@@ -69,3 +69,10 @@ def test_a_window_opens_warm_at_local_time_across_daylight_saving(sunday):
     cluster.join("whole-1")
     assert cluster.wait(600 + 17 * HOUR).replicas == {"whole": 1}
     assert cluster.wait(10).replicas == {}
+
+
+def test_advice_does_not_use_up_the_nodes_that_a_real_purchase_needs():
+    sets = [machine_set("advised", managed_by="Argo CD"), machine_set("small", "g5.2xlarge")]
+    cluster = Stagehand(pool(machine_sets=("advised", "small"), max_nodes=3), sets=sets)
+    cluster.add(*(pending_pod(f"wide-{index}", gpus=4, priority=10) for index in range(3)), pending_pod())
+    assert cluster.settle().replicas == {"small": 1}
