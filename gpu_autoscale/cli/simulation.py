@@ -88,7 +88,12 @@ def recommended_pool(sweep: Sweep, documents: Sequence[dict[str, Any]]) -> dict[
         spec["readyTimeout"] = format_duration(sweep.ready_timeout)
     if best.nodes != sweep.given.nodes:  # it describes one size, and the pool no longer has just that
         spec.pop("node", None)
-    return {"apiVersion": API_VERSION, "kind": "GPUPool", "metadata": {"name": given["metadata"]["name"]}, "spec": spec}
+    return {
+        "apiVersion": API_VERSION,
+        "kind": "GPUPool",
+        "metadata": {"name": given["metadata"].get("name", "gpu")},
+        "spec": spec,
+    }
 
 
 def _show_setting(comparison: Comparison) -> None:

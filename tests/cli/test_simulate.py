@@ -124,6 +124,7 @@ def test_a_long_run_shows_progress_apart_from_the_result(simulate, monkeypatch):
         (["--max-wait", "1m"], None, "is for --sweep"),
         ([], [gpu_pool()], "MachineSet east are not described"),
         ([], [gpu_pool(idleTimeout="soon")], "GPUPool tuning: idleTimeout"),
+        ([], [gpu_pool(idleTimout="1h")], "has no field 'idleTimout'"),
         ([], [gpu_pool(), gpu_pool("other")], "MachineSet east twice"),
         (["--node", "gpus=8,name=west"], [gpu_pool()], "No pool has a MachineSet west"),
         (["--node", "gpus=8", "--boot", "30m"], [gpu_pool()], "Raise its readyTimeout"),

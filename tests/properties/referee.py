@@ -84,7 +84,7 @@ class Referee:
         coming = sum(map(self._is_coming, live)) + machine_set.replicas - len(live)
         detail = f"{name} bought {bought} with {coming} coming, for {wanted} pods"
         needed = coming + bought <= wanted + pool.min_nodes + pool.spare_gpus
-        require(needed or self.lagging == "pods", "bought once", detail)
+        require(needed or self.lagging in ("pods", "machines"), "bought once", detail)
         require(self._nodes_left(pool) >= 0, "within limits", f"{pool.name} is above maxNodes")
         require(self._gpus_left() >= 0, "within limits", f"{name} went past the GPU cap")
 

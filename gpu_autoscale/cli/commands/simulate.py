@@ -78,7 +78,7 @@ def _fleet(
 
     from gpu_autoscale.cli.files import read_objects
     from gpu_autoscale.codec.machines import decode_machine_set
-    from gpu_autoscale.codec.pools import decode_pool
+    from gpu_autoscale.codec.pools import SPEC_FIELDS, decode_pool
     from gpu_autoscale.simulator.fleet import Fleet
     from gpu_autoscale.simulator.specs import fleet_from_pools, parse_node, with_names
 
@@ -91,6 +91,12 @@ def _fleet(
             sets = [decode_machine_set(msgspec.json.encode(each)) for each in objects if each["kind"] == "MachineSet"]
         except (msgspec.ValidationError, TypeError) as error:
             raise UserError(f"{pools}: {error}.", "Correct it in the file.") from None
+        if unknown := [
+            str(field) for each in documents for field in each.get("spec") or () if field not in SPEC_FIELDS
+        ]:
+            raise UserError(
+                f"{pools}: a GPUPool has no field {unknown[0][:60]!r}.", f"It has {', '.join(SPEC_FIELDS)}."
+            )
         fleet = fleet_from_pools(decoded, sets, node_types, boot, packing)
     else:
         fleet = Fleet.of(with_names(node_types or [parse_node(DEFAULT_NODE)]), boot, packing=packing)
