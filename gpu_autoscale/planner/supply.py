@@ -93,16 +93,21 @@ class Supply:
 
     def _first_fit(self, machine_set: str | None, seat: Seat, allowed: Filter | None) -> Slot | None:
         slots = self.ready if machine_set is None else self._coming[machine_set]
-        key = (machine_set, allowed, seat.ask.kind, seat.barred, seat.demand.pool)
-        index = 0 if seat.ask.social else self._skipped.get(key, 0)
-        while index < len(slots) and not (self._fits(seat, slots[index]) and (not allowed or allowed(slots[index]))):
-            index += 1
-        self._skipped[key] = index
-        return slots[index] if index < len(slots) else None
+        ask = seat.ask
+        # A host that refused a social pod may accept it later, so for those only full hosts are skipped for good.
+        key = (machine_set, allowed, ask.kind, seat.barred, seat.demand.pool)
+        for index in range(self._skipped.get(key, 0), len(slots)):
+            slot = slots[index]
+            full = slot.host.gpus_free < ask.gpus and not ask.shares
+            if not full and (not allowed or allowed(slot)) and self._fits(seat, slot):
+                return slot
+            if (full or not ask.social) and self._skipped.get(key, 0) == index:
+                self._skipped[key] = index + 1
+        return None
 
     def _fits(self, seat: Seat, slot: Slot) -> bool:
         group, pool = slot.group, seat.demand.pool
-        if (slot.host.gpus_free < seat.ask.gpus and not seat.ask.shares) or slot.machine_set in seat.barred:
+        if slot.machine_set in seat.barred:
             return False
         if pool and not (group and group.pool and group.pool.name == pool):
             return False
