@@ -1,5 +1,6 @@
 """Everything worth changing, on one scale, so that the report can say what comes first."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
@@ -15,13 +16,47 @@ _IDLE_TITLES = {
     staging.NOTEBOOK: "Stop the forgotten notebook {}",
     staging.LONG_IDLE: "Release the idle GPUs of {}",
 }
+_GATHERED_TITLES = {
+    "Autoscale": "Autoscale {} small pools",
+    "Pinned": "Keep other work off {} pools",
+    staging.IDLE_AT_START: "Stage the data of {} small workloads before they take GPUs",
+    staging.STALLS: "Stop the stalls in {} small workloads",
+    staging.NOTEBOOK: "Stop {} forgotten notebooks",
+    staging.LONG_IDLE: "Release the idle GPUs of {} small workloads",
+    "FewerGPUs": "Give {} small workloads fewer GPUs",
+    "MIG": "Move {} small workloads to MIG slices",
+    "TimeSlicing": "Time-slice {} small workloads",
+    "OOMKilled": "Give {} small workloads more memory",
+}
 
 
 def rank(changes: Iterable[Iterable[Change]], billed_gpu_hours: float) -> list[Change]:
-    """By money where every change has a price, and otherwise by hours."""
-    found = [change for change in chain(*changes) if change.gpu_hours > WORTH_SAYING * billed_gpu_hours]
+    """By money where every change has a price, and otherwise by hours. Small changes of one kind count together."""
+    least = WORTH_SAYING * billed_gpu_hours
+    found, small = [], defaultdict(list)
+    for change in chain(*changes):
+        if change.gpu_hours > least:
+            found.append(change)
+        elif change.gpu_hours > 0:
+            small[change.code].append(change)
+    found += (whole for whole in map(_gathered, small.values()) if whole.gpu_hours > least)
     priced = all(change.cost is not None for change in found)
     return sorted(found, key=lambda it: (-(it.cost or 0) if priced else 0, -it.gpu_hours, it.title))
+
+
+def _gathered(alike: Sequence[Change]) -> Change:
+    largest = max(alike, key=lambda change: change.gpu_hours)
+    return Change(
+        code=largest.code,
+        title=_GATHERED_TITLES[largest.code].format(f"{len(alike):,}"),
+        detail=f"The largest: {largest.title}. {largest.detail}",
+        gpu_hours=round(sum(change.gpu_hours for change in alike), 4),
+        cost=_total([change.cost for change in alike]),
+    )
+
+
+def _total(costs: Sequence[float | None]) -> float | None:
+    return None if None in costs else round(sum(cost or 0 for cost in costs), 2)
 
 
 def of_pools(advice: Iterable[PoolAdvice], pools: Iterable[Row]) -> Iterator[Change]:
@@ -73,11 +108,10 @@ def of_oom_kills(kills: Sequence[OomKill]) -> Iterator[Change]:
     for kill in kills:
         by_workload.setdefault(Workload(kill.namespace, kill.kind, kill.workload), []).append(kill)
     for workload, found in by_workload.items():
-        costs = [kill.cost for kill in found if kill.cost is not None]
         yield Change(
             code="OOMKilled",
             title=f"Give {workload} more memory",
             detail=f"It was OOMKilled {count(len(found), 'time')}, and lost the work done until then.",
             gpu_hours=round(sum(kill.lost_gpu_hours for kill in found), 4),
-            cost=round(sum(costs), 2) if len(costs) == len(found) else None,
+            cost=_total([kill.cost for kill in found]),
         )

@@ -40,6 +40,15 @@ def test_staging_is_told_apart_from_notebooks_and_quiet_servers(story):
     assert [change["code"] for change in report["changes"]][:3] == ["ForgottenNotebook", "LongIdle", "IdleAtStart"]
 
 
+def test_many_small_losses_of_one_kind_are_one_change(story):
+    story.node("gpu-1", 0, 8, {"nvidia_com_gpu": 16})
+    for gpu in range(4):
+        story.job(f"small-{gpu}", "gpu-1", [gpu], 0, 8, lambda hours: 90 * (minute(hours) >= 6))
+    [change] = story.audit("--price", 10)["changes"]
+    assert (change["code"], change["gpuHours"], change["cost"]) == ("IdleAtStart", 0.4, 4)
+    assert "4 small workloads" in change["title"]
+
+
 def test_a_pool_that_is_often_empty_should_autoscale_unless_its_work_cannot_wait(story):
     five_hours_of_eight(story)
     [advice] = story.audit("--price", 4)["fixedOrAutoscaled"]

@@ -50,7 +50,7 @@ def test_the_charts_draw_the_history(story, show, tmp_path):
     assert [page.evaluate(PART_AT, [1, hour / 8, 0.4]) for hour in hours] == ["level0", "level4", "level4", "level0"]
     row = page.locator("#ledger td", has_text="gpu-1")
     assert not row.is_visible()
-    page.click("text=By node")
+    page.click("summary:text('By node')")
     assert row.is_visible()
 
 

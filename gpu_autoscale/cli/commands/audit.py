@@ -1,5 +1,7 @@
 """`audit`: where did the GPU money go?"""
 
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -9,24 +11,23 @@ from gpu_autoscale.cli import options
 _FILE = click.Path(dir_okay=False)
 
 
-class _Amount(click.FloatRange):
-    """A range that also refuses NaN, which is neither above nor below any bound."""
+def _between(least: float, most: int) -> Callable[[str | float], float]:
+    def number(text: str | float) -> float:
+        with suppress(ValueError):
+            if least <= float(text) <= most:  # which NaN never is
+                return float(text)
+        raise click.BadParameter(f"{text!r} is not a number from {least:g} to {most:,}, written like 4.10.")
 
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        amount = super().convert(value, param, ctx)
-        return float(amount) if amount == amount else self.fail(f"{value!r} is not a number.", param, ctx)
-
-    def _describe_range(self) -> str:
-        return f"from {self.min:g} to {self.max:,.0f}"
+    return number
 
 
-_MONEY, _PERCENT = _Amount(0, 10**9), _Amount(0.01, 100)
+_MONEY, _PERCENT = _between(0, 10**9), _between(0.01, 100)
 
 
 def _prices(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -> dict[str, float]:
     """By pool. The empty name holds the price of the rest."""
     pairs = (text.rpartition("=") for text in given)
-    return {pool: _MONEY.convert(price, param, ctx) for pool, _, price in pairs}
+    return {pool: _MONEY(price) for pool, _, price in pairs}
 
 
 @click.command("audit")
@@ -63,7 +64,7 @@ def _prices(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) 
 )
 @click.option(
     "--depreciation-years",
-    type=_Amount(0.1, 50),
+    type=_between(0.1, 50),
     default=4,
     show_default=True,
     metavar="YEARS",
@@ -71,7 +72,7 @@ def _prices(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) 
 )
 @click.option("--power-cost", type=_MONEY, default=0, metavar="PRICE", help="Its power, cooling and space for a year.")
 @click.option("--staff-cost", type=_MONEY, default=0, metavar="PRICE", help="Its share of staff for a year.")
-@click.option("--managed-price", type=_Amount(0.01, 10**9), metavar="PRICE", help="What a rented GPU costs an hour.")
+@click.option("--managed-price", type=_between(0.01, 10**9), metavar="PRICE", help="What a rented GPU costs an hour.")
 @click.option(
     "--managed-useful",
     type=_PERCENT,
