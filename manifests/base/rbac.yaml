@@ -12,7 +12,7 @@ metadata:
 rules:
   - apiGroups: [gpu-autoscale.io]
     resources: [gpupools]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
   - apiGroups: [gpu-autoscale.io]
     resources: [gpupools/status]
     verbs: [patch]
@@ -22,10 +22,7 @@ rules:
 
   # Whether a pod fits a node, and whether it may be moved.
   - apiGroups: [""]
-    resources: [pods, nodes]
-    verbs: [get, list, watch]
-  - apiGroups: [""]
-    resources: [namespaces, persistentvolumes, persistentvolumeclaims]
+    resources: [pods, nodes, namespaces, persistentvolumes, persistentvolumeclaims]
     verbs: [list, watch]
   - apiGroups: [apps]
     resources: [daemonsets]
@@ -60,7 +57,7 @@ rules:
     verbs: [list, watch]
   - apiGroups: [autoscaling.x-k8s.io]
     resources: [provisioningrequests]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [podtemplates]
     verbs: [list, watch]
@@ -81,7 +78,7 @@ metadata:
 rules:
   - apiGroups: [machine.openshift.io]
     resources: [machinesets, machines]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
   - apiGroups: [autoscaling.openshift.io]
     resources: [machineautoscalers]
     verbs: [list, watch]
@@ -124,10 +121,18 @@ metadata:
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [get, create, update]
+    verbs: [get, update]
+    resourceNames: [gpu-autoscale, gpu-autoscale-advisor]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create] # which RBAC cannot limit by name
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [get, list, watch, create, patch]
+    verbs: [list, watch, patch]
+    resourceNames: [gpu-autoscale-state]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

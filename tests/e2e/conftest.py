@@ -2,7 +2,7 @@ import signal
 
 import pytest
 
-from tests.e2e.rig import together
+from tests.e2e.rig import objects, together
 from tests.e2e.rig.cluster import Cluster
 from tests.e2e.rig.plane import Plane
 
@@ -36,6 +36,8 @@ def cluster(shared_plane):
 def stories(request, shared_plane):
     tests = [t for t in request.session.items if t.path == request.path and "story" in t.fixturenames]
     with Cluster(shared_plane) as cluster:
+        for document in objects.policy_against_shrinking():
+            shared_plane.create(document)
         getattr(request.module, "prepare", lambda plane: None)(shared_plane)
         cluster.install().start()
         yield together.start_all(cluster, tests)

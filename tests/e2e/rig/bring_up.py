@@ -1,12 +1,14 @@
 """One machine's way from the provider's launch to its GPUs: the kubelet, NFD, the GPU Operator and its MIG manager."""
 
 import contextlib
+import time
 
 from tests.e2e.rig import objects
 from tests.e2e.rig.client import ApiError
 from tests.e2e.rig.hardware import GPU, LAUNCH_FAILURES, MIG_CONFIG
 
 STEPS = ("launch", "join", "ready", "nfd", "operator", "driver", "partition", "done")
+STEP_SECONDS = 0.15
 
 
 class Host:
@@ -15,14 +17,22 @@ class Host:
     def __init__(self, cloud, machine, hardware):
         self.cloud, self.hardware = cloud, hardware
         self.name, self.fault = machine["metadata"]["name"], hardware.next_fault()
-        self.step, self.due, self.gone = STEPS[0], 0.0, False
+        self.step, self.due = STEPS[0], 0.0
+        self.paused = self.gone = False
         self._template = machine["spec"]
         self._mig = MIG_CONFIG in self._template["metadata"]["labels"]
+
+    @property
+    def may_advance(self):
+        return (
+            self.step not in ("done", self.hardware.stops_before) and not self.paused and time.monotonic() >= self.due
+        )
 
     def advance(self):
         """Take the next step. One that returns True is the last."""
         ends = getattr(self, f"_{self.step}")()
         self.step = "done" if ends else STEPS[STEPS.index(self.step) + 1]
+        self.due = time.monotonic() + STEP_SECONDS
 
     def offer(self, resources):
         amounts = {name: str(amount) for name, amount in resources.items()}

@@ -3,9 +3,11 @@
 import contextlib
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from tests.e2e.rig import objects
-from tests.e2e.rig.bring_up import Host
+from tests.e2e.rig.bring_up import STEP_SECONDS, Host
 from tests.e2e.rig.client import ApiError
 from tests.e2e.rig.hardware import WORKER
 from tests.e2e.rig.mirror import PASSING, Mirror
@@ -13,7 +15,6 @@ from tests.e2e.rig.objects import MACHINE_API, OPERATOR, SET_LABEL
 
 DELETE_MARK = "machine.openshift.io/delete-machine"
 SLOW_TO_STOP = "example.com/slow-to-stop"  # on a pod: its kubelet never confirms that it has ended
-STEP_SECONDS = 0.2
 OPENSHIFT_APIS = (
     ("machine.openshift.io/v1beta1", "MachineSet", "machinesets"),
     ("machine.openshift.io/v1beta1", "Machine", "machines"),
@@ -42,7 +43,7 @@ class Cloud:
         self.hosts = {}  # every machine that was ever made, by name
         self.killed = set()  # (namespace, name) of GPU pods that were evicted or lost their machine
         self.crash = None
-        self._changed, self._stopping = threading.Event(), False
+        self._changed, self._stopping, self._busy = threading.Event(), False, set()
         kinds = ("MachineSet", "Machine", "Node", "Pod")
         self._mirrors = {kind: Mirror(plane, kind, self._changed.set) for kind in kinds}
         self.machine_sets, self.machines, self.nodes, self.pods = self._mirrors.values()
@@ -77,35 +78,50 @@ class Cloud:
                     raise
 
     def _run(self):
-        try:
+        """Each kind's `_tend` method looks at one object, and returns the work that it needs or None."""
+        tenders = {"MachineSet": self._tend_set, "Machine": self._tend_machine, "Pod": self._tend_pod}
+        with ThreadPoolExecutor(8) as threads, self._recording_a_crash():
             while not self._stopping:
                 self._changed.wait(STEP_SECONDS)
                 self._changed.clear()
-                for reconcile, mirror in (
-                    (self._scale, self.machine_sets),
-                    (self._tend, self.machines),
-                    (self._run_pod, self.pods),
-                ):
-                    for each in mirror.all():
-                        with contextlib.suppress(*PASSING):  # a lost race or an outage: the next round tries again
-                            reconcile(each)
-                time.sleep(0.03)
+                busy = set(self._busy)  # from before the look, or finished work could be done again
+                for kind, tend in tenders.items():
+                    for each in self._mirrors[kind].all():
+                        if (uid := each["metadata"]["uid"]) not in busy and (work := tend(each)):
+                            self._busy.add(uid)
+                            threads.submit(self._do, work, uid)
+                time.sleep(0.05)
+
+    def _do(self, work, uid):
+        with self._recording_a_crash(), contextlib.suppress(*PASSING):  # a lost race or an outage is tried again
+            work()
+        self._busy.discard(uid)
+
+    @contextlib.contextmanager
+    def _recording_a_crash(self):
+        try:
+            yield
         except Exception as error:
             self.crash = error
 
+    def _tend_set(self, machine_set):
+        name = machine_set["metadata"]["name"]
+        if name in self.hardware and len(_live(self.machines.all(), name)) != machine_set["spec"]["replicas"]:
+            return partial(self._scale, machine_set)
+        return None
+
     def _scale(self, machine_set):
-        name, template = machine_set["metadata"]["name"], machine_set["spec"]["template"]
-        live = [m for m in self.machines.all() if m["metadata"]["labels"][SET_LABEL] == name and not _deleting(m)]
-        if not isinstance(replicas := machine_set["spec"]["replicas"], int):
-            return
+        name, replicas = machine_set["metadata"]["name"], machine_set["spec"]["replicas"]
+        live = _live(self.plane.list("Machine", labelSelector=f"{SET_LABEL}={name}"), name)
+        template = machine_set["spec"]["template"]
+        metadata = {
+            "generateName": f"{name}-",
+            "namespace": MACHINE_API,
+            "finalizers": ["machine.machine.openshift.io"],
+            "ownerReferences": [objects.owner(machine_set, "machine.openshift.io/v1beta1")],
+            **template["metadata"],
+        }
         for _ in range(replicas - len(live)):
-            metadata = {
-                "generateName": f"{name}-",
-                "namespace": MACHINE_API,
-                "finalizers": ["machine.machine.openshift.io"],
-                "ownerReferences": [objects.owner(machine_set, "machine.openshift.io/v1beta1")],
-                **template["metadata"],
-            }
             self.create({"kind": "Machine", "metadata": metadata, "spec": template["spec"]})
         for machine in sorted(live, key=_worth_keeping)[: max(len(live) - replicas, 0)]:
             self._delete(machine)
@@ -114,17 +130,14 @@ class Cloud:
         path = self.plane.path("Machine", machine["metadata"]["name"], MACHINE_API)
         self.machines.put(self.plane.call("DELETE", path))
 
-    def _tend(self, machine):
+    def _tend_machine(self, machine):
         name, hardware = machine["metadata"]["name"], self.hardware[machine["metadata"]["labels"][SET_LABEL]]
         host = self.hosts.get(name) or self.hosts.setdefault(name, Host(self, machine, hardware))
         if _deleting(machine):
-            if not (hardware.lingers or host.gone):
-                self._terminate(host)
-        elif hardware.health_checked and machine.get("status", {}).get("phase") == "Failed":
-            self._delete(machine)
-        elif host.step not in ("done", hardware.stops_before) and time.monotonic() >= host.due:
-            host.advance()
-            host.due = time.monotonic() + STEP_SECONDS
+            return None if hardware.lingers or host.gone else partial(self._terminate, host)
+        if hardware.health_checked and machine.get("status", {}).get("phase") == "Failed":
+            return partial(self._delete, machine)
+        return host.advance if host.may_advance else None
 
     def _terminate(self, host):
         self.plane.delete("Node", host.name)
@@ -135,25 +148,30 @@ class Cloud:
         self.plane.patch("Machine", host.name, {"metadata": {"finalizers": None}}, MACHINE_API)
         host.gone = True
 
-    def _run_pod(self, pod):
-        meta, node = pod["metadata"], pod["spec"].get("nodeName")
+    def _tend_pod(self, pod):
+        node = pod["spec"].get("nodeName")
         if node in self.hosts and self.hosts[node].gone:
-            self._end(pod, killed=True)
-        elif node and _deleting(pod):
+            return partial(self._end, pod, killed=True)
+        if _deleting(pod) and SLOW_TO_STOP not in pod["metadata"].get("annotations", {}):
             reasons = [each.get("reason") for each in pod["status"].get("conditions", [])]
-            if SLOW_TO_STOP not in meta.get("annotations", {}):
-                self._end(pod, killed="EvictionByEvictionAPI" in reasons)
-        elif node and pod["status"]["phase"] == "Pending":
-            conditions = [objects.condition(kind, True) for kind in ("PodScheduled", "Ready")]
-            status = {"phase": "Running", "startTime": objects.timestamp(), "conditions": conditions}
-            unchanged = {"resourceVersion": meta["resourceVersion"]}
-            self.patch("Pod", meta["name"], {"metadata": unchanged, "status": status}, meta["namespace"])
+            return partial(self._end, pod, killed="EvictionByEvictionAPI" in reasons)
+        return partial(self._start, pod) if node and pod["status"]["phase"] == "Pending" else None
+
+    def _start(self, pod):
+        meta, conditions = pod["metadata"], [objects.condition(kind, True) for kind in ("PodScheduled", "Ready")]
+        status = {"phase": "Running", "startTime": objects.timestamp(), "conditions": conditions}
+        unchanged = {"resourceVersion": meta["resourceVersion"]}
+        self.patch("Pod", meta["name"], {"metadata": unchanged, "status": status}, meta["namespace"])
 
     def _end(self, pod, killed):
         meta = pod["metadata"]
         if killed and objects.is_gpu_work(pod):
             self.killed.add((meta["namespace"], meta["name"]))
         self.plane.delete("Pod", meta["name"], meta["namespace"])
+
+
+def _live(machines, machine_set):
+    return [each for each in machines if each["metadata"]["labels"][SET_LABEL] == machine_set and not _deleting(each)]
 
 
 def _deleting(document):

@@ -12,7 +12,8 @@ PASSING = (ApiError, OSError, urllib3.exceptions.HTTPError)
 
 
 class Mirror:
-    def __init__(self, plane, kind, changed=None):
+    def __init__(self, plane, kind, changed=None, namespace=None):
+        self._path = plane.path(kind, namespace=namespace)
         self._plane, self._kind, self._changed = plane, kind, changed or (lambda: None)
         self._objects, self._gone = {}, set()
         self._lock, self._closed = threading.Lock(), threading.Event()
@@ -47,7 +48,7 @@ class Mirror:
                 self._stream.shutdown()
 
     def _list(self):
-        known, listed = self.all(), self._plane.call("GET", self._plane.path(self._kind))
+        known, listed = self.all(), self._plane.call("GET", self._path)
         present = {each["metadata"]["uid"] for each in listed["items"]}
         for each in known:
             if each["metadata"]["uid"] not in present:
@@ -64,7 +65,7 @@ class Mirror:
             self._closed.wait(0.2)
 
     def _watch(self, version):
-        path = f"{self._plane.path(self._kind)}?watch=1&resourceVersion={version}"
+        path = f"{self._path}?watch=1&resourceVersion={version}"
         with self._plane.open("GET", path, preload_content=False, timeout=None) as self._stream:
             for line in self._stream:
                 event = json.loads(line)

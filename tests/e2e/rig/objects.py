@@ -6,6 +6,7 @@ from tests.e2e.rig.hardware import GPU, provider_spec
 
 MACHINE_API, OPERATOR = "openshift-machine-api", "nvidia-gpu-operator"
 SET_LABEL = "machine.openshift.io/cluster-api-machineset"
+MAY_NOT_SHRINK = "example.com/may-not-shrink"
 DRA_DRIVER = "gpu.nvidia.com"
 GPU_TAINT = {"key": GPU, "value": "present", "effect": "NoSchedule"}
 NOT_READY_TAINT = {"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}
@@ -126,6 +127,27 @@ def workload(kind, name, namespace, spec, annotations=None):
     else:
         body = {"template": template, "selector": {"matchLabels": {"app": name}}}
     return {"kind": kind, "metadata": {"name": name, "namespace": namespace}, "spec": body}
+
+
+def policy_against_shrinking():
+    """Refuses to lower the replicas of a MachineSet that has the label, so that a test need not race a removal."""
+    metadata, target = (
+        {"name": "may-not-shrink"},
+        {"apiGroups": ["*"], "apiVersions": ["*"], "resources": ["machinesets"]},
+    )
+    matches = {
+        "objectSelector": {"matchLabels": {MAY_NOT_SHRINK: ""}},
+        "resourceRules": [target | {"operations": ["UPDATE"]}],
+    }
+    rule = {
+        "matchConstraints": matches,
+        "validations": [{"expression": "object.spec.replicas >= oldObject.spec.replicas"}],
+    }
+    binding = {"policyName": metadata["name"], "validationActions": ["Deny"]}
+    return [
+        {"kind": "ValidatingAdmissionPolicy", "metadata": metadata, "spec": rule},
+        {"kind": "ValidatingAdmissionPolicyBinding", "metadata": metadata, "spec": binding},
+    ]
 
 
 def is_gpu_work(pod):

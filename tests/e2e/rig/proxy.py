@@ -20,13 +20,18 @@ class Request:
     method: str
     path: str
     query: str
-    body: dict | None
+    body: dict | list | None
     token: str
     at: float
 
     @property
     def is_watch(self):
         return "watch=" in self.query
+
+    @property
+    def replicas(self):
+        """What it sets a MachineSet's replicas to, or None."""
+        return self.body.get("spec", {}).get("replicas") if self.changes_cluster else None
 
     @property
     def changes_cluster(self):
@@ -42,6 +47,7 @@ class Refuse:
 
 @dataclass
 class _Watch:
+    path: str
     upstream: urllib3.HTTPResponse
     silent: bool = False
     expired: bool = False
@@ -64,10 +70,10 @@ class Proxy(ThreadingHTTPServer):
         self.deciding, self.closed = threading.Lock(), threading.Event()
         threading.Thread(target=self.serve_forever, args=(0.1,), daemon=True).start()
 
-    def silence_watches(self):
-        """Leave every open watch half open: it hears nothing more, not even that it has ended."""
+    def silence_watches(self, path):
+        """Leave the watches on a path half open: they hear nothing more, not even that they have ended."""
         for watch in list(self.watches):
-            watch.silent = True
+            watch.silent |= watch.path == path
 
     def expire_watches(self):
         """End every open watch with 410 Gone."""
@@ -108,7 +114,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.close_connection = True
             return reply.close()
         if request.is_watch and reply.status == 200:
-            return self._stream(_Watch(reply))
+            return self._stream(_Watch(path, reply))
         return self._answer(reply.status, {}, reply.data)
 
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = relay

@@ -2,15 +2,17 @@
 
 import time
 from collections import Counter
+from contextlib import contextmanager
 
 from tests.e2e.rig import objects
 from tests.e2e.rig.cloud import DELETE_MARK
-from tests.e2e.rig.hardware import FOUR_GPUS, GPU, Hardware
+from tests.e2e.rig.hardware import FOUR_GPUS, Hardware
 from tests.e2e.rig.objects import MACHINE_API
 from tests.tools import until
 
 OURS = "gpu-autoscale.io/"
 FENCE = f"{OURS}removing"
+POLL_SECONDS = 0.25
 IDLE_TIMEOUT = 2
 LONGER_THAN_A_REMOVAL = 7  # idleTimeout, the wait behind the fence, and some to spare
 LONGER_THAN_A_PURCHASE = 2.5
@@ -74,6 +76,16 @@ class Story:
         for name in names:
             self.cloud.patch("Pod", name, {"status": {"phase": "Succeeded"}}, self.name)
 
+    @contextmanager
+    def half_removed(self, node):
+        """End the job, and hold its node's removal just short of the decrement."""
+        self.edit_set({"metadata": {"labels": {objects.MAY_NOT_SHRINK: ""}}})
+        self.finish("job")
+        self.until("a fence, an intent and a mark", lambda: {(node, FENCE), (node, DELETE_MARK)} < set(self.traces()))
+        yield
+        self.until_machines(1)
+        self.edit_set({"metadata": {"labels": {objects.MAY_NOT_SHRINK: None}}})
+
     # Looking
 
     def pod(self, name):
@@ -112,8 +124,8 @@ class Story:
         return [taint["key"] for taint in taints if taint["key"].startswith(OURS)]
 
     def traces(self):
-        """Taints, delete marks and intents that the scaler has standing."""
-        found = [(name, key) for name in self.machines() for key in self.taints(name)]
+        """The fences, delete marks and intents of removals."""
+        found = [(name, FENCE) for name in self.machines() if FENCE in self.taints(name)]
         marks = [(self.cloud.machines, name, DELETE_MARK) for name in self.machines()]
         intents = [(self.cloud.machine_sets, each.name, f"{OURS}removal") for each in self.sets.values()]
         for mirror, name, key in marks + intents:
@@ -139,7 +151,7 @@ class Story:
 
     def until(self, what, condition, seconds=90):
         try:
-            return until(what, lambda: self._check() or condition(), seconds, every=0.15)
+            return until(what, lambda: self._check() or condition(), seconds, every=POLL_SECONDS)
         except AssertionError as failure:
             failure.add_note(self._account())
             raise
@@ -149,7 +161,7 @@ class Story:
         while time.monotonic() < end:
             self._check()
             assert condition(), f"no longer true: {what}\n{self._account()}"
-            time.sleep(0.15)
+            time.sleep(POLL_SECONDS)
 
     def until_running(self, name):
         return self.until(f"pod {name} to run", lambda: self.node_of(name))
@@ -188,14 +200,12 @@ class Story:
     def keeps(self, node):
         self.stays(f"{node} is kept", lambda: node in self.machines() and not self.traces(), LONGER_THAN_A_REMOVAL)
 
-    def lose_gpus(self, node):
-        self.cloud.hosts[node].offer({GPU: 0})
-
     def _check(self):
         self.cluster.check()
         assert not [pod for pod in list(self.cloud.killed) if pod[0] == self.name], "GPU work was killed"
 
     def _account(self):
-        status = {key: value for key, value in self.status().items() if key != "memory"}
+        status = {key: value for key, value in self.status().items() if key not in ("memory", "conditions")}
+        status["conditions"] = [c["message"] for c in self.status().get("conditions", []) if c.get("message")]
         events = [f"{e['involvedObject']['name']} {e['reason']}: {e['message']}" for e in self.events()]
-        return "\n".join([f"made: {self.bought()}, traces: {self.traces()}", f"status: {status}", *events[-15:]])
+        return "\n".join([f"made: {self.bought()}, traces: {self.traces()}", f"status: {status}", *events[-8:]])

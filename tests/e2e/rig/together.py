@@ -6,17 +6,20 @@ Each is still a test of its own, with its own verdict, and can be run alone.
 
 import hashlib
 import re
-import time
 from concurrent.futures import ThreadPoolExecutor
+
+AT_ONCE = 12  # more would only queue for the processor, with their deadlines running
 
 
 def start_all(cluster, tests):
     """Start the tests, and return their futures by test."""
-    threads, futures = ThreadPoolExecutor(len(tests)), {}
-    for test in tests:
+
+    def play(test):
         parameters = test.callspec.params if hasattr(test, "callspec") else {}
-        futures[test] = threads.submit(test.function, cluster.story(_name(test.name)), **parameters)
-        time.sleep(0.1)
+        test.function(cluster.story(_name(test.name)), **parameters)
+
+    threads = ThreadPoolExecutor(AT_ONCE)
+    futures = {test: threads.submit(play, test) for test in tests}
     threads.shutdown(wait=False)
     return futures
 
