@@ -1,0 +1,217 @@
+"""What is given back, and what must never be."""
+
+import time
+
+import pytest
+
+from tests.e2e.rig import objects
+from tests.e2e.rig.cloud import SLOW_TO_STOP
+from tests.e2e.rig.hardware import BARE_METAL, FOUR_GPUS, GPU, WORKER
+from tests.e2e.rig.objects import MACHINE_API
+from tests.e2e.rig.story import FENCE, LONGER_THAN_A_REMOVAL
+
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+UPGRADE_STATE = "machineconfiguration.openshift.io/state"
+
+
+def two_nodes(story, **pool):
+    """A busy one that runs `job`, and one that runs `short`."""
+    return story.busy_node(**pool), story.run("short", gpus=4)
+
+
+def squat(story, kind, annotations=None, room_elsewhere=True, **spec):
+    """Start a pod that uses no GPU on the story's only node."""
+    if kind == "Pod":
+        story.submit("squatter", 0, annotations=annotations, **spec)
+    else:
+        story.plane.create(objects.workload(kind, "squatter", story.name, story.pod_spec(0, **spec), annotations))
+    names = lambda: [pod["metadata"]["name"] for pod in story.pods()]  # noqa: E731
+    (name,) = story.until("the squatter", lambda: [n for n in names() if "squatter" in n and story.node_of(n)])
+    if room_elsewhere:
+        story.cloud.create(objects.node(f"{story.name}-plain", WORKER, labels=story.selector))
+    return name
+
+
+def held(story, node, words):
+    """End the GPU work, and see the node kept and the pool say why and since when."""
+    story.finish("job")
+    hold = story.until_held("HeldByPod")
+    assert (hold["node"], words in hold["message"], bool(hold["since"])) == (node, True, True), hold
+    story.keeps(node)
+
+
+def test_exactly_the_idle_machines_go(story):
+    busy, _ = two_nodes(story)
+    story.run("shorter", gpus=4)
+    story.finish("short", "shorter")
+    story.until_machines(1)
+    assert story.machines() == {busy}
+
+
+def test_a_lingering_machine_gets_one_decrement(story):
+    hardware = story.machine_set(lingers=True)
+    busy, _ = two_nodes(story)
+    story.finish("short")
+    story.until_stages(Usable=1, Deleting=1)
+    story.stays("one replica", lambda: story.replicas() == 1, 2 * LONGER_THAN_A_REMOVAL)
+    hardware.lingers = False
+    story.until_machines(1)
+    assert story.machines() == {busy}
+
+
+def test_a_busy_machine_with_an_error_reason_survives(story):
+    busy, idle = two_nodes(story)
+    story.cloud.hosts[busy].report(errorReason="InvalidConfiguration", errorMessage="a tag could not be updated")
+    story.finish("short")
+    assert busy in story.until_held("AnotherMachineCouldGo")["message"]
+    story.keeps(idle)
+    story.cloud.hosts[busy].report(errorReason=None, errorMessage=None)
+    story.until_machines(1)
+    assert story.machines() == {busy}
+
+
+@pytest.mark.parametrize("arrival", ["bound", "pending"])
+def test_late_pod_cancels_the_removal(story, arrival):
+    node = story.busy_node()
+    with story.half_removed(node):
+        assert story.run("late", **({"nodeName": node} if arrival == "bound" else {})) == node
+    story.until_event("RemovalCancelled")
+    assert story.bought() == {"a": 1}
+
+
+def test_a_terminating_gpu_pod_is_work(story):
+    story.machine_set()
+    story.pool()
+    node = story.run("checkpointing", annotations={SLOW_TO_STOP: ""})
+    story.plane.delete("Pod", "checkpointing", story.name, grace=600)
+    story.keeps(node)
+    story.plane.delete("Pod", "checkpointing", story.name)
+    story.until_machines(0)
+
+
+@pytest.mark.parametrize(("kind", "annotations"), [("Deployment", {}), ("Pod", {SAFE_TO_EVICT: "true"})])
+def test_movable_pod_is_evicted(story, kind, annotations):
+    story.busy_node()
+    name = squat(story, kind, annotations)
+    story.finish("job")
+    story.until_machines(0)
+    eviction = f"/api/v1/namespaces/{story.name}/pods/{name}/eviction"
+    assert any(request["requestURI"] == eviction for request in story.cluster.requests())
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "words"),
+    [
+        pytest.param("Pod", {}, "has no controller", id="bare"),
+        pytest.param("Job", {}, "belongs to a Job", id="job"),
+        pytest.param("StatefulSet", {}, "belongs to a StatefulSet", id="stateful"),
+        pytest.param("Deployment", {"volumes": [{"name": "data", "emptyDir": {}}]}, "keeps data", id="local-data"),
+        pytest.param("Deployment", {"annotations": {SAFE_TO_EVICT: "false"}}, "safe-to-evict", id="not-safe"),
+        pytest.param("Deployment", {"room_elsewhere": False}, "fits on no other node", id="no-room"),
+    ],
+)
+def test_held_by_pod(story, kind, options, words):
+    node = story.busy_node()
+    squat(story, kind, **options)
+    held(story, node, words)
+
+
+def test_held_by_a_disruption_budget_until_it_goes(story):
+    node = story.busy_node()
+    squat(story, "Deployment")
+    story.create(
+        "PodDisruptionBudget", "all", spec={"minAvailable": 1, "selector": {"matchLabels": {"app": "squatter"}}}
+    )
+    held(story, node, "PodDisruptionBudget all")
+    story.plane.delete("PodDisruptionBudget", "all", story.name)
+    story.until_machines(0)
+
+
+def test_held_by_a_node_local_volume(story):
+    node = story.busy_node()
+    here = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [node]}]}
+    access = {"accessModes": ["ReadWriteOnce"], "storageClassName": ""}
+    disk = {"local": {"path": "/mnt/nvme"}, "nodeAffinity": {"required": {"nodeSelectorTerms": [here]}}}
+    story.create("PersistentVolume", story.name, spec={"capacity": {"storage": "1Gi"}, **access, **disk})
+    wanted = {"volumeName": story.name, "resources": {"requests": {"storage": "1Gi"}}}
+    story.create("PersistentVolumeClaim", "data", spec=access | wanted)
+    squat(story, "Deployment", volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}])
+    held(story, node, "node-local volume")
+
+
+@pytest.mark.parametrize(
+    ("reason", "annotations", "cordoned"),
+    [
+        ("Cordoned", {}, True),
+        ("ScaleDownDisabled", {"cluster-autoscaler.kubernetes.io/scale-down-disabled": "true"}, False),
+    ],
+)
+def test_held_by_its_owner(story, reason, annotations, cordoned):
+    node = story.busy_node()
+    story.cloud.patch("Node", node, {"metadata": {"annotations": annotations}, "spec": {"unschedulable": cordoned}})
+    story.finish("job")
+    story.until_held(reason)
+    story.keeps(node)
+    undone = {"metadata": {"annotations": dict.fromkeys(annotations)}, "spec": {"unschedulable": False}}
+    story.cloud.patch("Node", node, undone)
+    story.until_machines(0)
+
+
+def test_an_upgrade_stops_the_idle_clock_and_restarts_it(story):
+    node = story.busy_node(idleTimeout="4s")
+
+    def upgrade(state, cordoned):
+        changes = {"metadata": {"annotations": {UPGRADE_STATE: state}}, "spec": {"unschedulable": cordoned}}
+        story.cloud.patch("Node", node, changes)
+
+    upgrade("Working", cordoned=False)
+    story.finish("job")
+    story.keeps(node)
+    upgrade("Working", cordoned=True)
+    story.cloud.hosts[node].set_ready(False)
+    story.keeps(node)
+    story.cloud.hosts[node].set_ready(True)
+    ended = time.monotonic()
+    upgrade("Done", cordoned=False)
+    story.until_fenced(node)
+    assert time.monotonic() - ended >= 3  # stored times are whole seconds
+
+
+@pytest.mark.parametrize("capacity", ["bare-metal", "prepaid"])
+def test_shrinks_only_when_told(story, capacity):
+    if capacity == "prepaid":
+        story.machine_set(instance=FOUR_GPUS, provider={"capacityReservationId": "cr-0123456789abcdef0"})
+    else:
+        story.machine_set(instance=BARE_METAL)
+    node = story.busy_node(node={"allocatable": {"cpu": "40", "memory": "100Gi", GPU: 4}})
+    story.finish("job")
+    story.until_held("GrowOnly")
+    story.keeps(node)
+    story.edit_pool(mode="Scale")
+    story.until_machines(0)
+
+
+@pytest.mark.parametrize("change", ["advise", "delete"])
+def test_fences_and_marks_are_lifted_on(story, change):
+    node = story.busy_node()
+    with story.half_removed(node):
+        story.edit_pool(mode="Advise") if change == "advise" else story.plane.delete("GPUPool", story.name)
+    story.keeps(node)
+    assert story.taints(node) == []
+    if change == "delete":
+        machine_set = story.cloud.machine_sets.get(story.sets["a"].name, MACHINE_API)
+        for left in (machine_set, story.cloud.machines.get(node, MACHINE_API), story.cloud.nodes.get(node)):
+            assert not [key for key in left["metadata"].get("annotations", {}) if "gpu-autoscale" in key]
+
+
+@pytest.mark.parametrize("steer", [True, False])
+def test_steering_lets_the_emptier_node_go(story, steer):
+    story.machine_set()
+    story.pool(idleTimeout="1h", steer=steer)
+    full = story.run("long", gpus=2, cpu="24")
+    empty = story.run("wide", gpus=3)
+    story.finish("wide")
+    story.until_stages(Usable=1, Idle=1)
+    if steer:
+        story.until("a steering taint", lambda: set(story.taints(empty)) - {FENCE} and not story.taints(full))
+    assert story.run("short") == (full if steer else empty)  # left alone, the scheduler spreads
