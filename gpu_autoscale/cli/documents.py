@@ -108,6 +108,10 @@ def _yaml_error(error: yaml.MarkedYAMLError, text: str, name: str) -> UserError:
     mark = error.problem_mark or error.context_mark
     line = mark.line + 1 if mark else 1
     source = "".join(text.splitlines()[line - 1 : line])
+    if source.startswith("```"):
+        return _syntax_error(name, line, "it is a Markdown code fence", "Take it out.")
+    if "\xa0" in "".join(text.splitlines()[max(0, line - 2) : line]):
+        return _syntax_error(name, line, "it or the line before has a no-break space", "Type a plain space there.")
     if "{{" in source:
         return _syntax_error(name, line, "it is a template", "Render it first, and pipe the result to `-f -`.")
     if "\t" in source[: len(source) - len(source.lstrip())]:

@@ -1,13 +1,16 @@
 """The files given with -f."""
 
+import re
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from gpu_autoscale.cli.files import Object, read_objects
+from gpu_autoscale.codec.evidence import kind_of
 from gpu_autoscale.codec.workloads import decode_workload, is_workload
 from gpu_autoscale.model.workloads import Part, Workload
 
+_RUNS_PODS = re.compile("'(containers|limits|resourcesPerNode)': ")
 _COMPANIONS = ("ResourceClaim", "ResourceClaimTemplate", "LocalQueue", "PriorityClass", "VerticalPodAutoscaler")
 
 
@@ -21,6 +24,14 @@ class Manifests:
     def workloads(self, namespace: str) -> list[Workload]:
         found = [decode_workload(each, namespace) for each in self._objects if is_workload(each)]
         return [replace(each, parts=tuple(map(self._with_claims_bound, each.parts))) for each in found]
+
+    def passed_over(self) -> list[str]:
+        """A note on each object that seems to run pods, and is of no kind that can be judged."""
+        return [
+            f"{each['kind']} {(each.get('metadata') or {}).get('name')} ({each['apiVersion']}) is of an unknown kind, and was not judged."
+            for each in self._objects
+            if not is_workload(each) and not kind_of(each) and _RUNS_PODS.search(str(each))
+        ]
 
     def companions(self, namespace: str) -> list[Object]:
         """What is applied along with a workload, and bears on it."""

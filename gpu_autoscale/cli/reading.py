@@ -95,7 +95,7 @@ def read_cluster(api: "Api", source: Source, extras: Sequence[Kind] = (), *, his
         for phase in ("Succeeded", "Failed"):
             wanted[replace(kinds.POD, namespace=in_view, field_selector=f"status.phase={phase}")] = kinds.POD
     found, refused = list_all(api, list(wanted), source.scaler_namespace)
-    forbidden = [kind for kind in wanted if kind in refused and refused[kind].status == 403]
+    forbidden = _served(api, [kind for kind in wanted if kind in refused and refused[kind].status == 403])
     reading = Reading(cluster_time(api), namespace=own)
     reading.forbidden = list(dict.fromkeys(_right(kind, source) for kind in forbidden))
     reading.read = {kind.resource for kind in wanted} - {kind.resource for kind in forbidden}
@@ -121,6 +121,13 @@ def read_saved(path: str) -> Reading:
         raise UserError(f"{name} holds no nodes, pods or MachineSets.", "Save one with `oc gpu-autoscale snapshot`.")
     reading.now = _time_taken(reading, time.time() if path == "-" else Path(path).stat().st_mtime)
     return reading
+
+
+def _served(api: "Api", refused: list[Kind]) -> list[Kind]:
+    """The API server refuses before it looks, so it also answers 403 for what is not installed."""
+    groups = msgspec.json.decode(api.get("/apis")).get("groups", ()) if refused else ()
+    names = {"", *(group["name"] for group in groups)}
+    return [kind for kind in refused if kind.group in names]
 
 
 def _gathered(folder: Path, reading: Reading) -> list[Object]:

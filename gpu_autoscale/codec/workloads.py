@@ -34,6 +34,8 @@ def _at(found: Any, path: str) -> Any:
 
 def _number(found: Object, path: str, default: int = 1) -> int:
     value = _at(found, path)
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
     if value is not None and (type(value) is not int or value < 0):
         raise UserError(f"{path} is {str(value)[:40]!r}, which is not a count.")
     return default if value is None else value

@@ -28,7 +28,7 @@ from gpu_autoscale.planner.shapes import accelerator_resources, bring_up_stage, 
 NO_LIMIT = 100_000  # the most that a GPUPool accepts
 ASK_FOR_ROLE = "An administrator can grant that with the ClusterRole gpu-autoscale-viewer."
 _IMPLIED = "There is no GPUPool, so each GPU MachineSet is a pool, with its MachineAutoscaler's limits or none."
-_ESSENTIAL = (kinds.POD, kinds.NODE, kinds.MACHINE_SET, kinds.MACHINE)
+_ESSENTIAL = (kinds.POD, kinds.NODE, kinds.MACHINE_SET, kinds.MACHINE, kinds.GPU_POOL)
 _LEASE_SLACK = 5  # seconds; the lists of one look are not all of the same moment
 
 
@@ -207,7 +207,7 @@ def _with_implied_pools(snapshot: Snapshot) -> Snapshot:
         Pool(
             name=each.name,
             machine_sets=(each.name,),
-            min_nodes=each.autoscaler.min_replicas if each.autoscaler else 0,
+            min_nodes=min(each.autoscaler.min_replicas, NO_LIMIT) if each.autoscaler else 0,
             max_nodes=each.autoscaler.max_replicas if each.autoscaler else NO_LIMIT,
             replicas_exempt=True,
         )

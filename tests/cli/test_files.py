@@ -45,6 +45,8 @@ def test_files_as_people_save_them_read_like_clean_ones(tmp_path, content):
         (YAML + "\tlabels: {}\n", "line 6: it is indented with a tab"),
         (YAML + "  labels: {{ .Values.labels }}\n", "line 6: it is a template"),
         ('{"kind": "Pod",\n"spec": [}', "in.yaml, line 2: "),
+        (f"```yaml\n{YAML}```", "line 1: it is a Markdown code fence"),
+        (YAML.replace(": v1", ":\xa0v1"), "no-break space"),
         (YAML + "\x07", "line 6: it holds a control character"),
         (YAML + "x: !!python/object/apply:os.getcwd []", "line 6"),
         (BOMB, "expand to more than"),
@@ -57,7 +59,7 @@ def test_files_as_people_save_them_read_like_clean_ones(tmp_path, content):
         ("apiVersion: v1", "no kind"),
         (b"\x1f\x8b\x08", "is an archive"),
     ],
-    ids=range(15),
+    ids=lambda value: ascii(value[-20:]),
 )
 def test_a_bad_file_gets_its_cause(tmp_path, content, said):
     with pytest.raises(UserError, match=said):

@@ -159,6 +159,13 @@ def test_gpu_memory_rules_out_small_slices(fixed):
     assert "nvidia.com/mig-3g.20gb would do" in found["message"]
 
 
+def test_a_workload_of_an_unknown_kind_is_not_passed_over_in_silence(world):
+    manifests = [job("a", parallelism=2.0), job("b") | {"kind": "job"}, document("Service", "web", apiVersion="v1")]
+    report = world.ask("fit", "-f", "-", stdin=json.dumps(manifests))
+    assert [each["pods"] for each in report["workloads"]] == [2]
+    assert report["notes"][1:] == ["job b (batch/v1) is of an unknown kind, and was not judged."]
+
+
 def test_too_many_pods_are_refused(world):
     result = world.run("fit", "-f", "-", stdin=json.dumps(job("x", 1, 10**9)))
     assert (result.status, "at most" in result.err) == (2, True)

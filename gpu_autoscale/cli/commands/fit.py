@@ -40,7 +40,8 @@ def command(source: options.Source, output: str | None, files: tuple[str, ...], 
     reading.add(objects.companions(namespace))
     scene = reading.scene()
     fits = fit(objects.workloads(namespace), scene, gpu_memory)
-    if not structured({"workloads": fits, "notes": scene.notes}, output):
+    notes = [*scene.notes, *objects.passed_over()]
+    if not structured({"workloads": fits, "notes": notes}, output):
         for index, each in enumerate(fits):
             if index:
                 say()
@@ -49,5 +50,5 @@ def command(source: options.Source, output: str | None, files: tuple[str, ...], 
             item(Styled(f"{each.verdict}:", _TONES[each.verdict]), f"{each.kind} {name}{size}")
             for text in filter(None, (each.message, each.next)):
                 say(text, indent=2)
-        show_notes(scene.notes)
+        show_notes(notes)
     click.get_current_context().exit(int(any(each.verdict in (Outcome.NEVER, Outcome.INVALID) for each in fits)))
