@@ -54,6 +54,23 @@ def test_a_rotated_token_is_picked_up_after_a_401(stub, may_reload_at_once):
     assert [each.headers["Authorization"] for each in stub.seen] == ["Bearer first-token", "Bearer second-token"]
 
 
+def test_in_a_pod_the_service_account_is_used_and_its_token_rotates(tmp_path, monkeypatch, may_reload_at_once):
+    for name, text in {"token": "first\n", "ca.crt": "certificate", "namespace": "elsewhere"}.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(credentials.incluster_config, "SERVICE_TOKEN_FILENAME", str(tmp_path / "token"))
+    monkeypatch.setattr(credentials.incluster_config, "SERVICE_CERT_FILENAME", str(tmp_path / "ca.crt"))
+    monkeypatch.setattr(credentials, "_POD_NAMESPACE", tmp_path / "namespace")
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "absent"))
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", "6443")
+    found = credentials.Credentials(Login())
+    assert (found.server, found.namespace, found.in_pod) == ("https://127.0.0.1:6443", "elsewhere", True)
+    assert found.authorization() == "bearer first"
+    (tmp_path / "token").write_text("second")
+    found.reload()
+    assert found.authorization() == "bearer second"
+
+
 def test_a_token_for_another_cluster_is_not_picked_up(stub, may_reload_at_once):
     api = stub.api()
     stub.log_in({"token": "second-token"}, server=f"{stub.url}/another")
