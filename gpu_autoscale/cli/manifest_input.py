@@ -14,6 +14,10 @@ _RUNS_PODS = re.compile("'(containers|limits|resourcesPerNode)': ")
 _COMPANIONS = ("ResourceClaim", "ResourceClaimTemplate", "LocalQueue", "PriorityClass", "VerticalPodAutoscaler")
 
 
+def _name(found: Object) -> str:
+    return str((found.get("metadata") or {}).get("name"))
+
+
 class Manifests:
     """`namespace` is for the objects that name none."""
 
@@ -28,7 +32,7 @@ class Manifests:
     def passed_over(self) -> list[str]:
         """A note on each object that seems to run pods, and is of no kind that can be judged."""
         return [
-            f"{each['kind']} {(each.get('metadata') or {}).get('name')} ({each['apiVersion']}) is of an unknown kind, and was not judged."
+            f"{each['kind']} {_name(each)} ({each['apiVersion']}) is of an unknown kind, and was not judged."
             for each in self._objects
             if not is_workload(each) and not kind_of(each) and _RUNS_PODS.search(str(each))
         ]
@@ -48,6 +52,6 @@ class Manifests:
 
     def _with_claims_bound(self, part: Part) -> Part:
         """A volume claim that comes with the workload has no volume yet, and is taken to get one."""
-        new = [(e.get("metadata") or {}).get("name") for e in self._objects if e["kind"] == "PersistentVolumeClaim"]
+        new = [_name(e) for e in self._objects if e["kind"] == "PersistentVolumeClaim"]
         claims = tuple(claim for claim in part.pod.volume_claims if claim not in new)
         return replace(part, pod=replace(part.pod, volume_claims=claims))

@@ -1,7 +1,7 @@
 """Everything that commands print goes through here, so that no escape code from a cluster reaches the terminal.
 
 A terminal gets colour and lines wrapped to its width. A pipe gets neither, so that `grep` sees whole sentences,
-unless COLUMNS is set.
+unless it is standard output and COLUMNS is set.
 """
 
 import json
@@ -120,7 +120,7 @@ def as_yaml(documents: Iterable[object]) -> str:
 
 def width(err: bool = False) -> int | None:
     """The columns to wrap at, or None in a pipe."""
-    if (sys.stderr if err else sys.stdout).isatty() or os.environ.get("COLUMNS", "").isdigit():
+    if (sys.stderr if err else sys.stdout).isatty() or (not err and os.environ.get("COLUMNS", "").isdigit()):
         return max(40, shutil.get_terminal_size().columns)
     return None
 
