@@ -2,11 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from sys import intern
 
 import msgspec
 
-from gpu_autoscale.codec.meta import Json, ObjectMeta, Wire, decoder, shared
+from gpu_autoscale.codec.meta import Json, ObjectMeta, Wire, decoder, shared, shared_text
 from gpu_autoscale.codec.pod_spec import NodeSelector, node_terms
 from gpu_autoscale.model.base import FrozenMap
 from gpu_autoscale.model.devices import (
@@ -229,14 +228,14 @@ def _choices(request: _Request) -> tuple[DeviceChoice, ...]:
 
 def _to_device(wire: _Device, spec: _SliceSpec) -> Device:
     attributes = {
-        intern(name): intern(value) if isinstance(value, str) else value
+        shared_text(name): shared_text(value) if isinstance(value, str) else value
         for name, typed in wire.attributes.items()
         for value in typed.values()
         if isinstance(value, str | int)
     }
     return Device(
-        driver=intern(spec.driver),
-        name=intern(wire.name),
+        driver=shared_text(spec.driver),
+        name=shared_text(wire.name),
         pool=spec.pool.name,
         attributes=FrozenMap(attributes),
         capacity=shared(FrozenMap({name: str(each.value) for name, each in wire.capacity.items()})),

@@ -1,6 +1,5 @@
 """What every Kubernetes object has: metadata, times, quantities and label selectors."""
 
-import sys
 from collections.abc import Callable, Hashable, Mapping
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -106,7 +105,7 @@ def selector_of(wire: LabelSelector | None) -> Selector | None:
 
 
 def amounts_of(quantities: Mapping[str, str | float]) -> FrozenMap[int]:
-    return FrozenMap({sys.intern(name): parse_amount(name, text) for name, text in quantities.items()})
+    return FrozenMap({shared_text(name): parse_amount(name, text) for name, text in quantities.items()})
 
 
 def labels_of(labels: Mapping[str, str]) -> FrozenMap[str]:
@@ -116,7 +115,7 @@ def labels_of(labels: Mapping[str, str]) -> FrozenMap[str]:
 
 @lru_cache(maxsize=4096)
 def _labels(items: tuple[tuple[str, str], ...]) -> FrozenMap[str]:
-    return FrozenMap({sys.intern(key): sys.intern(value) for key, value in items})
+    return FrozenMap({shared_text(key): shared_text(value) for key, value in items})
 
 
 def shared(value: Value) -> Value:
@@ -127,3 +126,9 @@ def shared(value: Value) -> Value:
 @lru_cache(maxsize=16384, typed=True)
 def _shared(value: Hashable) -> Hashable:
     return value
+
+
+@lru_cache(maxsize=16384)
+def shared_text(text: str) -> str:
+    """Like `sys.intern`, which on Python 3.12 keeps every pod's name and label for ever."""
+    return text

@@ -3,7 +3,6 @@
 A cluster has far more pods than anything else, so whatever replicas have in common is held once.
 """
 
-from sys import intern
 from typing import Any
 
 import msgspec
@@ -19,6 +18,7 @@ from gpu_autoscale.codec.meta import (
     parse_time,
     selector_of,
     shared,
+    shared_text,
 )
 from gpu_autoscale.codec.pod_requests import ContainerStatus, per_container, requests_of
 from gpu_autoscale.codec.pod_spec import PodClaim, PodSpec, WireToleration, host_ports, node_terms, pod_terms, spreads
@@ -160,7 +160,7 @@ def _to_pod(wire: _Pod) -> Pod:
     annotations, controller = meta.annotations, meta.controller
     created = parse_time(meta.creation_timestamp)
     return Pod(
-        namespace=intern(meta.namespace),
+        namespace=shared_text(meta.namespace),
         name=meta.name,
         uid=meta.uid,
         created=created,
@@ -170,11 +170,11 @@ def _to_pod(wire: _Pod) -> Pod:
         volume_claims=_volume_claims(wire),
         device_claims=_device_claims(wire) if spec.resource_claims else (),
         priority=spec.priority,
-        scheduler=intern(spec.scheduler_name or "default-scheduler"),
+        scheduler=shared_text(spec.scheduler_name or "default-scheduler"),
         gates=tuple(gate.name for gate in spec.scheduling_gates),
         gang=_gang(meta),
         booking=annotations.get(_BOOKING) or annotations.get(_OLD_BOOKING, ""),
-        node=intern(spec.node_name),
+        node=shared_text(spec.node_name),
         nominated_node=status.nominated_node_name,
         unschedulable=None if spec.node_name else _unschedulable(status, created),
         started=parse_time(status.start_time),
@@ -237,7 +237,7 @@ def _gang(meta: ObjectMeta) -> GangRef | None:
 def _unschedulable(status: _Status, created: float) -> Unschedulable | None:
     for each in status.conditions:
         if (each.type, each.status, each.reason) == ("PodScheduled", "False", "Unschedulable"):
-            return Unschedulable(parse_time(each.last_transition_time) or created, intern(each.message))
+            return Unschedulable(parse_time(each.last_transition_time) or created, shared_text(each.message))
     return None
 
 
