@@ -103,7 +103,7 @@ def _column(title: str) -> str:
 def _find_header(lines: Sequence[str]) -> tuple[int, str, list[str]]:
     """The line that names the most columns, so that a title above it does no harm."""
     candidates = [
-        (number, delimiter, [_column(title) for title in line[:10_000].split(delimiter)])
+        (number, delimiter, _titles(line[:10_000], delimiter))
         for number, line in enumerate(lines[:100], 1)
         for delimiter in ",;\t|"
     ]
@@ -112,8 +112,14 @@ def _find_header(lines: Sequence[str]) -> tuple[int, str, list[str]]:
         raise UserError(f"it has no column {', '.join(missing)}." if lines else "it is empty.", _HEADER_CURE)
     if twice := [name for name in COLUMNS if header.count(name) > 1]:
         raise UserError(f"line {number} names the column {twice[0]} twice.", _HEADER_CURE)
-    titles = next(csv.reader([lines[number - 1][:10_000]], delimiter=delimiter, skipinitialspace=True))
-    return number, delimiter, [_column(title) for title in titles]
+    return number, delimiter, header
+
+
+def _titles(line: str, delimiter: str) -> list[str]:
+    try:
+        return [_column(title) for title in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
+    except csv.Error:  # whatever this line is, it is not the header
+        return []
 
 
 def _rows(lines: Sequence[str], header_line: int, delimiter: str, header: list[str]) -> Iterator[_Row]:

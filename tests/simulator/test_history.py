@@ -85,6 +85,7 @@ def test_one_clear_date_settles_the_order_of_the_others(other, days_before):
         (CLEAN + f"c,{MARCH_14},5,1,1,1", "span more than 10 years"),
         (CLEAN + '"c,0,5,1,1,1\n' + "d" * 200_000, "unclosed quote"),
         ("name,submit_seconds,gpus\na,0,1", "no column run_seconds"),
+        ('"' + CLEAN, "no column submit_seconds, run_seconds, gpus"),
         ("gpus," + CLEAN, "names the column gpus twice"),
         (HEADER, "a header and no jobs"),
         ("", "it is empty"),
