@@ -22,6 +22,7 @@ ALL_KINDS = (*kinds.KINDS, *evidence.EVIDENCE_KINDS)
 API_VERSIONS = {kind.name: kind.api_version() for kind in ALL_KINDS} | {"Deployment": "apps/v1"}
 NFD_LABEL = {"feature.node.kubernetes.io/pci-10de.present": "true"}
 STAGE_LABELS = {"joined": {}, "labelled": NFD_LABEL, "driver": NFD_LABEL | {"nvidia.com/gpu.present": "true"}}
+BY_CLAIM = {"resourceClaims": [{"name": "gpus", "resourceClaimTemplateName": "gpus"}]}
 UNSCHEDULABLE = {
     "type": "PodScheduled",
     "status": "False",
@@ -139,6 +140,14 @@ class World:
         return self.add(
             document("Pod", name, namespace, age, spec=spec, status=status or usual, metadata=metadata or {})
         )
+
+    def claims(self, node):
+        """The node publishes four devices, and the template `gpus` claims three."""
+        self.add(objects.resource_slice(node, FOUR_GPUS))
+        selectors = [{"cel": {"expression": "device.driver == 'gpu.nvidia.com'"}}]
+        self.add(document("DeviceClass", "gpu.nvidia.com", spec={"selectors": selectors}))
+        requests = [{"name": "gpus", "exactly": {"deviceClassName": "gpu.nvidia.com", "count": 3}}]
+        self.add(document("ResourceClaimTemplate", "gpus", "team", spec={"spec": {"devices": {"requests": requests}}}))
 
     def event(self, name, reason, message, source="kubelet", kind="Pod"):
         about = {"involvedObject": {"kind": kind, "namespace": "team", "name": name}, "source": {"component": source}}

@@ -35,6 +35,7 @@ _ANNOTATIONS = (
     *("serving.knative.dev/progress-deadline", "serving.kserve.io/deploymentMode"),
 )
 _EVENTS = ("Pulling", "Pulled", "FailedScheduling", "TriggeredScaleUp", "NotTriggerScaleUp")
+_SILENCED_EVENTS = ("FailedCreate", "FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox")
 
 
 def _fields(names: str, **nested: Any) -> Object:
@@ -203,6 +204,8 @@ def _items(objects: Objects) -> Iterator[Object]:
                 continue  # the rest hold start-up scripts and licences
             if kind is not kinds.EVENT or _is_quoted(found):
                 yield _pruned(kind, found)
+            elif found.get("reason") in _SILENCED_EVENTS:
+                yield _pruned(kind, found | {"message": "its message is left out of snapshots"})
 
 
 def _is_quoted(event: Object) -> bool:

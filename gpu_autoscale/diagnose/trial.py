@@ -56,7 +56,9 @@ def _lasting(taints: Sequence[Taint]) -> tuple[Taint, ...]:
 
 
 def _bound(verdict: Verdict) -> Pod:
-    return replace(verdict.pod, node=verdict.host) if isinstance(verdict.reason, pods.FitsNow) else verdict.pod
+    """A pod with device claims stays waiting, and is seated again: binding it would not allocate them."""
+    placed = isinstance(verdict.reason, pods.FitsNow) and not verdict.pod.device_claims
+    return replace(verdict.pod, node=verdict.host) if placed else verdict.pod
 
 
 def _on_the_nodes(new: Sequence[Pod], scene: Scene) -> list[Verdict]:

@@ -10,7 +10,7 @@ from gpu_autoscale.codec.saved import KEPT
 from tests.builders import NOW
 from tests.e2e.rig.hardware import EIGHT_A100S, GPU, MIG_CONFIG
 from tests.e2e.rig.objects import OPERATOR
-from tests.world import ALL_KINDS, World, document, job, remembered, run
+from tests.world import ALL_KINDS, BY_CLAIM, World, document, job, remembered, run
 
 SECRET = "hunter2"
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
@@ -62,6 +62,19 @@ def world(tmp_path):
     world.pod("running", 3, "old", status={"phase": "Running", "containerStatuses": ended})
     world.pod("tune", 2, volumes=[{"name": "share", "csi": {"volumeAttributes": {"password": SECRET}}}])
     world.event("running", "Unhealthy", f"probe printed {SECRET}")
+    world.event("running", "FailedMount", f"mount -o password={SECRET}")
+    world.claims("old")
+    world.pod("claims", 0, **BY_CLAIM)
+    zone = {"nodeSelectorTerms": [{"matchExpressions": [{"key": "zone", "operator": "In", "values": ["a"]}]}]}
+    volume = {"nodeAffinity": {"required": zone}, "csi": {"driver": "ebs", "volumeAttributes": {"key": SECRET}}}
+    world.add(document("PersistentVolume", "disk", spec=volume))
+    bound = {"annotations": {"pv.kubernetes.io/bind-completed": "yes"}}
+    claim = {"volumeName": "disk", "storageClassName": "fast", "accessModes": ["ReadWriteOncePod"]}
+    world.add(document("PersistentVolumeClaim", "disk", "team", metadata=bound, spec=claim, status={"phase": "Bound"}))
+    late = {"provisioner": "ebs", "volumeBindingMode": "WaitForFirstConsumer", "parameters": {"key": SECRET}}
+    world.add(document("StorageClass", "fast", **late))
+    world.add(document("JobSet", "gang", "team", spec={"replicatedJobs": [{"replicas": 2, "template": job("x")}]}))
+    world.add(document("PyTorchJob", "torch", "team", spec={"pytorchReplicaSpecs": {"Worker": job("x")["spec"]}}))
     world.add(job("queued"))
     world.queue(used=4)
     world.flavor()
@@ -78,6 +91,8 @@ def test_a_snapshot_holds_nothing_private_and_reads_as_the_cluster_did(world, tm
     assert SECRET not in saved.read_text()
     before, after = (read_saved(str(path)).scene(pod_states=True) for path in (world.save(), saved))
     assert before.snapshot.gpu_stack.mig_layouts
+    assert not before.snapshot.unreadable
+    assert [event.reason for event in after.evidence.events] == ["FailedMount"]
     assert (after.snapshot, after.now) == (before.snapshot, before.now)
     for field in ("pod_states", "workloads", "queues", "leases", "operator"):
         assert getattr(after.evidence, field) == getattr(before.evidence, field)
@@ -106,6 +121,7 @@ def test_a_newer_snapshot_says_to_upgrade():
 def test_a_must_gather_is_read_once_over_and_as_of_when_it_was_taken(world, tmp_path):
     folder = tmp_path / "must-gather" / "namespaces"
     (folder / "pods").mkdir(parents=True)
+    world.objects.remove(world.find("Pod", "claims"))
     for found in world.objects:
         for condition in found.get("status", {}).get("conditions", ()):
             condition.pop("lastTransitionTime", None)
@@ -124,4 +140,5 @@ def test_a_must_gather_is_read_once_over_and_as_of_when_it_was_taken(world, tmp_
 def test_a_dump_without_volume_claims_does_not_call_them_missing(world):
     world.pod("data", 1, volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}])
     assert world.ask("why", "data")["reason"] == "MissingObject"
+    world.objects.remove(world.find("PersistentVolumeClaim", "disk"))
     assert run("why", "data", "-ojson", "--snapshot", "-", stdin=json.dumps(world.objects)).json["reason"] == "FitsNow"

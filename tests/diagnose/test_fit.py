@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.e2e.rig.hardware import EIGHT_A100S, GPU, MIG_CONFIG, Instance
-from tests.world import document, job, pod_spec, remembered
+from tests.world import BY_CLAIM, document, job, pod_spec, remembered
 
 TEMPLATE = {"spec": pod_spec(2)}
 JOB = {"parallelism": 2, "template": TEMPLATE}
@@ -73,6 +73,13 @@ def test_each_kind(world, api_version, kind, spec, pods, gpus):
         gpus,
         ["whole"],
     )
+
+
+def test_devices_by_claim_are_taken_by_the_first_workload(fixed):
+    fixed.node("a", None, stage="driver")
+    fixed.claims("a")
+    fits = fixed.fit(job("first", 0, **BY_CLAIM), job("second", 0, **BY_CLAIM))
+    assert [(each["verdict"], each["gpus"]) for each in fits] == [("RunsNow", 3), ("Waits", 3)]
 
 
 def test_how_soon(world):
