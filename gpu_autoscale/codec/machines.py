@@ -25,7 +25,7 @@ _GROUP_SIZE = "machine.openshift.io/cluster-api-autoscaler-node-group-{}-size"
 _PAUSE_ANNOTATIONS = ("cluster.x-k8s.io/paused", "machine.openshift.io/paused")
 _HANDED_OVER = ("ClusterAPI", "Migrating")
 
-_Count = Annotated[int, msgspec.Meta(ge=0)]
+_Count = Annotated[int, msgspec.Meta(ge=0, le=100_000)]  # a plan follows each replica, so a typo must not be believed
 _Record = TypeVar("_Record", Removal, Resized)
 
 

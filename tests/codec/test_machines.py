@@ -138,7 +138,7 @@ def test_junk_in_an_annotation_counts_as_absent(junk):
 
 def test_replicas_default_to_one_and_must_be_a_count():
     assert machine_set(spec={"replicas": None}).replicas == 1
-    for wrong in ("two", -1):
+    for wrong in ("two", -1, 2_000_000_000):
         with pytest.raises(msgspec.ValidationError, match="replicas"):
             machine_set(spec={"replicas": wrong})
 
