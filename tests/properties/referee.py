@@ -63,6 +63,8 @@ class Referee:
                     require(allowed and self.world.may_resize(allowed), "only its own", f"tainted {name}")
 
     def _on_machine(self, before, after):
+        if after and not before and not self.world.may_resize(after.machine_set):
+            self._plans = 0  # a health check may remake someone else's machine for ever, and each one is news
         if before and after and after.deleting and not before.deleting:
             staying = [pod.name for pod in self.cluster.pods_on(after.node) if not (pod.deleting or pod.static)]
             require(not staying, "no work lost", f"{after.name} was deleted under {staying}")
