@@ -2,9 +2,6 @@
 
 from dataclasses import dataclass
 
-import structlog
-
-from gpu_autoscale.cluster.clock import uptime
 from gpu_autoscale.controller.metrics import Metrics
 from gpu_autoscale.controller.narrator import Narrator
 from gpu_autoscale.controller.permit import Permit
@@ -13,18 +10,12 @@ from gpu_autoscale.model.actions import WriteMachineSet
 from gpu_autoscale.model.plan import Plan, Step
 from gpu_autoscale.model.snapshot import Snapshot
 
-BRIEF = 2.0  # a view that is stale for less, as after a 410, is not worth a line
-
-log = structlog.get_logger()
-
 
 @dataclass
 class Reporter:
     narrator: Narrator
     publisher: Publisher
     metrics: Metrics
-    _stale_since: float | None = None
-    _said_stale: bool = False
 
     def new_term(self) -> None:
         self.narrator.forget()
@@ -42,14 +33,3 @@ class Reporter:
         self.publisher.publish(snapshot, plan, now, permit.may_publish)
         self.narrator.planned(snapshot, plan, now, permit.may_publish)
         self.metrics.planned(snapshot, plan)
-
-    def view_is(self, trouble: str) -> None:
-        if not trouble:
-            if self._said_stale:
-                log.info("the view is up to date again")
-            self._stale_since, self._said_stale = None, False
-        elif self._stale_since is None:
-            self._stale_since = uptime()
-        elif not self._said_stale and uptime() - self._stale_since > BRIEF:
-            log.warning("nothing is done while the view is stale", why=trouble)
-            self._said_stale = True
