@@ -1,9 +1,11 @@
 """The real programs that tests run, installed from conda-forge on first use."""
 
 import asyncio
+import contextlib
 import fcntl
 import hashlib
 import os
+import secrets
 import socket
 import time
 from pathlib import Path
@@ -47,9 +49,11 @@ def _install(prefix: Path) -> None:
 
 
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Below the range of outgoing connections, so that it is still free when a server has started."""
+    while True:
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", 10_000 + secrets.randbelow(22_000)))
+            return probe.getsockname()[1]
 
 
 def until(what: str, condition, seconds: float = 60, every: float = 0.1):

@@ -177,14 +177,14 @@ def test_gpus_lost_for_good_buy_a_node_and_keep_the_work(story):
 @pytest.mark.parametrize("demand", [False, True])
 def test_lost_spot_node_is_replaced_only_for_demand(story, demand):
     hardware = story.machine_set(provider={"spotMarketOptions": {}})
-    node = story.busy_node(idleTimeout="8s")
+    node = story.busy_node(idleTimeout="1h" if demand else "8s")
     story.until_stages(Usable=1)
     hardware.stops_before = "join"
     story.finish("job")
     story.plane.delete("Machine", node, MACHINE_API)
     if demand:
-        story.submit("again")
         story.until("the MachineSet to remake it", lambda: story.machines() - {node} and node not in story.machines())
+        story.submit("again")
         story.keeps(*story.machines())
         hardware.stops_before = None
         story.until_running("again")

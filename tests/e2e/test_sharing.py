@@ -6,6 +6,7 @@ from tests.e2e.rig.objects import DRA_DRIVER
 from tests.e2e.rig.sharing import ATOMIC, CHECK, CLAIMS_A_GPU, answers, book
 
 DECLARED = {"devices": [{"driver": DRA_DRIVER, "count": 4}]}
+PRODUCT = f"device.attributes['{DRA_DRIVER}'].productName"
 
 
 def prepare(plane):
@@ -149,17 +150,26 @@ def test_a_replicated_pod_with_a_claim_is_work(story):
     story.keeps(story.until_running(pod["metadata"]["name"]))
 
 
-def test_selectors_are_judged_by_what_one_node_teaches(story):
+def test_a_selector_that_cannot_be_judged_buys_one_node(story):
     story.machine_set(by_claim=True)
-    story.pool(node=DECLARED)
-    product = f"device.attributes['{DRA_DRIVER}'].productName"
-    sharing.claim_template(story, count=4, where=f"{product} == 'NVIDIA H100'")
+    story.pool(node=DECLARED, readyTimeout="30s")
+    sharing.claim_template(story, count=4, where=f"{PRODUCT} == 'NVIDIA H100'")
     for name in ("first", "second"):
         story.submit(name, **CLAIMS_A_GPU)
     story.until("a node to learn from", story.bought)
     story.until_machines(0)
     story.buys_nothing_more(a=1)
 
-    sharing.claim_template(story, "a10g", where=f"{product} == 'NVIDIA A10G'")
-    story.run("third", gpus=0, resourceClaims=[{"name": "gpu", "resourceClaimTemplateName": "a10g"}])
+
+def test_selectors_are_judged_by_what_a_node_once_published(story):
+    story.machine_set(by_claim=True, replicas=1)
+    story.pool()
+    story.until("the node", story.bought)
+    story.until_machines(0)
+    for name, product in (("other", "NVIDIA H100"), ("same", "NVIDIA A10G")):
+        story.buys_nothing_more(a=1)
+        sharing.claim_template(story, name, where=f"{PRODUCT} == '{product}'")
+        story.submit(name, gpus=0, resourceClaims=[{"name": "gpu", "resourceClaimTemplateName": name}])
+    story.until_running("same")
     assert story.bought() == {"a": 2}
+    assert not story.events("TriggeredScaleUp", about="other")

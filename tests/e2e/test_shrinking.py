@@ -215,3 +215,16 @@ def test_steering_lets_the_emptier_node_go(story, steer):
     if steer:
         story.until("a steering taint", lambda: set(story.taints(empty)) - {FENCE} and not story.taints(full))
     assert story.run("short") == (full if steer else empty)  # left alone, the scheduler spreads
+    story.plane.delete("GPUPool", story.name)
+    story.until("no taint to be left", lambda: not story.taints(empty))
+
+
+def test_a_node_is_not_steered_while_it_is_upgraded(story):
+    _, node = two_nodes(story, idleTimeout="1h", steer=False)
+    story.cloud.patch("Node", node, {"metadata": {"annotations": {UPGRADE_STATE: "Working"}}})
+    story.finish("short")
+    story.until_held("Updating")
+    story.edit_pool(steer=True)
+    story.stays("it has no taint of ours", lambda: not story.taints(node))
+    story.cloud.patch("Node", node, {"metadata": {"annotations": {UPGRADE_STATE: "Done"}}})
+    story.until("a steering taint", lambda: story.taints(node))

@@ -13,7 +13,7 @@ class Cluster:
         self.plane, self.cloud = plane, Cloud(plane)
         self.scalers, self.pools = [], None
         self.may_be_refused = False  # whether a 403 from the API server is part of the test
-        self._arguments = None
+        self._arguments, self._closed = None, False
 
     def __enter__(self):
         return self
@@ -23,6 +23,7 @@ class Cluster:
             if not failure:
                 self._check_afterwards()
         finally:
+            self._closed = True
             for scaler in self.scalers:
                 scaler.kill()
                 print(f"{scaler.log_path} ends:\n{scaler.log()[-3000:]}")
@@ -53,6 +54,7 @@ class Cluster:
         return Story(self, name)
 
     def check(self):
+        assert not self._closed, "the test run has ended"
         if self.cloud.crash:
             raise self.cloud.crash
         for scaler in self.scalers:
