@@ -30,8 +30,10 @@ def expression(key, operator, *values):
 
 
 class Dice:
-    def __init__(self, random):
-        self.random, self.pick = random, random.choice
+    """With a theme, pods are plain in other ways, so that a blunt misfit does not hide a subtle one."""
+
+    def __init__(self, random, theme=None):
+        self.random, self.pick, self.theme = random, random.choice, theme
 
     def maybe(self, chance, **fields):
         return fields if self.random.random() < chance else {}
@@ -157,8 +159,8 @@ class Dice:
     def pod(self, name, node_names):
         required = "requiredDuringSchedulingIgnoredDuringExecution"
         affinity = {
-            "podAffinity": {required: self.some(0.12, self.pod_term)},
-            "podAntiAffinity": {required: self.some(0.12, self.pod_term)},
+            "podAffinity": {required: self.some(0.25 if self.theme else 0.1, self.pod_term)},
+            "podAntiAffinity": {required: self.some(0.1, self.pod_term)},
         }
         if terms := self.some(0.12, lambda: self.node_term(node_names)):
             affinity["nodeAffinity"] = {required: {"nodeSelectorTerms": terms}}
@@ -167,8 +169,16 @@ class Dice:
             **self.maybe(0.05, nodeSelector=self.pick([{ZONE: self.pick(ZONES)}, {RACK: "1"}])),
             "affinity": affinity,
             "tolerations": self.some(0.8, self.toleration, 3),
-            "topologySpreadConstraints": list({r["topologyKey"]: r for r in self.some(0.35, self.spread)}.values()),
+            "topologySpreadConstraints": list(
+                {r["topologyKey"]: r for r in self.some(0.8 if self.theme else 0.3, self.spread)}.values()
+            ),
         }
         labels = {"app": self.pick(APPS)} | self.maybe(0.7, run=self.pick("12"))
+        if self.theme:
+            spec |= {"containers": [{"name": "main-0", "image": "none", "resources": {"limits": {}}}]}
+            spec |= {"initContainers": [], "resources": None, "hostNetwork": False}
+            spec["tolerations"] = self.pick([spec["tolerations"], [{"operator": "Exists"}]])
+        if self.theme == "claims":
+            spec |= {"affinity": {}, "topologySpreadConstraints": []}
         namespace = self.pick(["red"] * 6 + list(NAMESPACES))
         return {"kind": "Pod", "metadata": {"name": name, "namespace": namespace, "labels": labels}, "spec": spec}

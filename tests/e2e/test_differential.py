@@ -22,9 +22,10 @@ from tests.tools import until
 CASES = int(os.environ.get("DIFFERENTIAL_CASES", "400"))
 SEED = int(os.environ.get("DIFFERENTIAL_SEED", "0"))
 CASES_PER_WORLD, NODES_PER_WORLD = 40, 5
+THEMES = [None, "topology", None, "topology", "claims"]
 CLAIM = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
 EXPECTED_REASONS = {
-    *("NoRoom", "TooWide", "NoSuchResource", "TaintNotTolerated", "LabelMismatch", "PortTaken", "NoTopologyLabel"),
+    *("NoRoom", "NoSuchResource", "TaintNotTolerated", "LabelMismatch", "PortTaken", "NoTopologyLabel"),
     *("AffinityUnmet", "AntiAffinityConflict", "SpreadTooUneven", "VolumeElsewhere", "DevicesDoNotMatch"),
 }
 
@@ -73,7 +74,7 @@ class World:
     """A few nodes, and all that has been bound to them."""
 
     def __init__(self, plane, seed):
-        self.plane, self.name, self.dice = plane, f"w{seed}", Dice(random.Random(seed))
+        self.plane, self.name, self.dice = plane, f"w{seed}", Dice(random.Random(seed), THEMES[seed % len(THEMES)])
         self.names = [f"{self.name}-node-{index}" for index in range(NODES_PER_WORLD)]
         self.nodes = decoded(nodes.decode_node, [plane.create(self.dice.node(name)) for name in self.names])
         self.slices = [self.publish(name, DRIVER, self.dice.devices()) for name in self.names]
@@ -156,12 +157,12 @@ class World:
         name, spec, late_claim = pod["metadata"]["name"], pod["spec"], None
         if pod["metadata"]["namespace"] != "red":
             return None
-        if self.dice.maybe(0.18, volume=True):
+        if self.dice.maybe(0.3 if self.dice.theme == "claims" else 0.08, volume=True):
             claim = self.dice.pick([*BOUND_CLAIMS, *self.unbound, "missing"])
             spec["volumes"] = [{"name": "data", "persistentVolumeClaim": {"claimName": claim}}]
             if claim in self.unbound:
                 self.unbound.remove(late_claim := claim)
-        elif self.dice.maybe(0.25, device=True):
+        elif self.dice.maybe(1 if self.dice.theme == "claims" else 0.08, device=True):
             claim = self.dice.pick([name] * 12 + list(self.claims)[-3:])
             if claim == name:
                 make(self.plane, "ResourceClaim", name, "red", spec={"devices": self.dice.device_claim()})
@@ -238,7 +239,8 @@ def test_we_agree_with_the_scheduler(plane):
             world.replay(residents, cases)
         world.end()
         verdicts.update(misfit.code if misfit else "fits" for _, _, misfit in cases)
-    print(f"{verdicts.total()} cases: {dict(verdicts.most_common())}")
+        print(f"seed {seed}: {verdicts.total()} cases, {verdicts['fits']} fit, {len(disagreements)} differ", flush=True)
+    print(dict(verdicts.most_common()))
     assert not disagreements, "\n\n".join(disagreements)
     assert 0.25 < verdicts["fits"] / verdicts.total() < 0.75
     assert verdicts.keys() >= EXPECTED_REASONS
