@@ -81,11 +81,18 @@ def _declared(
     is_vendors = accelerators_in(named) or any(device.driver == plugin.vendor.dra_driver for device in devices)
     return Accelerators(
         resources=named or (shown.resources if shown else EMPTY),
-        devices=devices or (shown.devices if shown else ()),
+        devices=_filled_in(devices, shown.devices if shown else ()),
         source=Source.LEARNED if shown else Source.OVERRIDE,
         gpus=gpus,
         labels=plugin.offer_or_plain(gpus.amount).labels if is_vendors else EMPTY,
     )
+
+
+def _filled_in(declared: tuple[Device, ...], shown: tuple[Device, ...]) -> tuple[Device, ...]:
+    """A declaration of only a driver and a count leaves the attributes to what a node has published."""
+    bare = not any(device.attributes or device.capacity for device in declared)
+    alike = sorted(device.driver for device in declared) == sorted(device.driver for device in shown)
+    return shown if not declared or (bare and alike) else declared
 
 
 def _predicted(gpus: Figure, hints: Hints, plugin: Plugin) -> Accelerators:

@@ -150,3 +150,11 @@ def test_devices_are_learned_without_what_identifies_them():
     assert (one["parentUUID"] == other["parentUUID"], one["uuid"] == other["uuid"]) == (True, False)
     found = shape(learned=learned)
     assert (found.devices, found.accelerators, found.gpus) == (learned.devices, {}, 1)
+
+
+@pytest.mark.parametrize(("declared", "model"), [({}, "A10G"), ({"model": "mine"}, "mine")])
+def test_a_bare_declaration_of_devices_takes_its_attributes_from_a_node(declared, model):
+    published = Device(driver="gpu.nvidia.com", attributes=FrozenMap(model="A10G"))
+    learned = lesson(node(gpus=0), devices=Devices(by_node={"node": (published,)}))
+    found = shape(node={"devices": (Device(driver="gpu.nvidia.com", attributes=FrozenMap(declared)),)}, learned=learned)
+    assert [device.attributes["model"] for device in found.devices] == [model]
