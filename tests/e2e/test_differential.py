@@ -130,11 +130,13 @@ class World:
             "resourceClaims": [{"name": "any", "resourceClaimName": name}],
             "volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": self.volume_claim(name, CLASSES[0])}}],
         }
-        until(
-            "the scheduler to catch up", lambda: self.is_placed(make(self.plane, "Pod", name, "red", spec=spec), name)
-        )
 
-    def is_placed(self, pod, late_claim=None):
+        def accepted():  # a cache that is behind can make it an error as well as a refusal
+            return self.outcome(make(self.plane, "Pod", name, "red", spec=spec), name) == "placed"
+
+        until("the scheduler to catch up", accepted)
+
+    def outcome(self, pod, late_claim):
         """The scheduler's verdict. Nobody here makes volumes, so choosing a node for one counts as placing the pod."""
         name, namespace = pod["metadata"]["name"], pod["metadata"]["namespace"]
 
@@ -147,10 +149,9 @@ class World:
             return next(("placed" if c["status"] == "True" else c["reason"] for c in conditions), None)
 
         outcome = until(f"a verdict on {name}", verdict, every=0.008)
-        assert outcome in ("placed", "Unschedulable"), json.dumps(self.plane.get("Pod", name, namespace)["status"])
         if outcome != "placed":
             self.plane.delete("Pod", name, namespace)
-        return outcome == "placed"
+        return outcome
 
     def add_claims(self, pod):
         """Give the pod a volume claim or a device claim, now and then. Returns the volume claim if it is unbound."""
@@ -194,7 +195,9 @@ class World:
         made = self.plane.create(document)
         pod = decoded(pods.decode_pod, [made])[0]
         misfit = judge(self.fitter(self.pods, [pod]), pod, node)
-        placed = self.is_placed(made, late_claim)
+        outcome = self.outcome(made, late_claim)
+        assert outcome in ("placed", "Unschedulable"), f"{outcome} on {name}: see kube-scheduler.log"
+        placed = outcome == "placed"
         if placed != (misfit is None):
             self.disagreements.append(f"we say {misfit or 'it fits'} on {node} of {json.dumps(document)}")
         if "runtimeClassName" not in document["spec"]:  # only admission knows a RuntimeClass's overhead
