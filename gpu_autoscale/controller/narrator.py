@@ -41,7 +41,8 @@ class Narrator:
     def planned(self, snapshot: Snapshot, plan: Plan, now: float, may_publish: Callable[[], bool]) -> None:
         notes = {(note.subject, note.reason.code): note for note in plan.notes}
         for key in self._standing.keys() - notes.keys():
-            self._outbox.withdraw(key)
+            if key[0].kind == "Pod":  # a pod that no longer waits needs no excuse, but a pool's failure is history
+                self._outbox.withdraw(key)
             del self._standing[key]
         for key, note in notes.items():
             if key not in self._standing:

@@ -49,11 +49,18 @@ def test_a_pod_that_outwaits_its_event_gets_it_again():
     assert len(listener.events) == 2
 
 
-def test_a_note_that_no_longer_holds_is_not_sent():
+def test_a_pod_that_no_longer_waits_gets_no_event():
     listener = Listener()
     listener.tell(asleep(pending_pod(gpus=8)))
     listener.tell(asleep())
     assert listener.flush() == []
+
+
+def test_a_pools_trouble_gets_its_event_however_soon_it_passes():
+    listener = Listener()
+    listener.tell(resting())
+    listener.tell(asleep())
+    assert listener.flush() == [("tuning", "BackingOff", "Warning")]
 
 
 def test_one_who_may_not_publish_sends_no_event():
