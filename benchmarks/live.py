@@ -23,7 +23,7 @@ from tests.e2e.rig.plane import Plane
 from tests.e2e.rig.scaler import Scaler, install
 from tests.tools import until
 
-CHANGES_PER_SECOND, BYSTANDERS, WRITERS = 100, 1000, 4
+CHANGES_PER_SECOND, BYSTANDERS, WRITERS = 100, 1000, 8
 BETWEEN_TRIALS = 1.5  # longer than the scaler batches, so that each trial stands alone
 
 

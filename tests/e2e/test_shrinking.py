@@ -8,7 +8,7 @@ from tests.e2e.rig import objects
 from tests.e2e.rig.cloud import SLOW_TO_STOP
 from tests.e2e.rig.hardware import BARE_METAL, FOUR_GPUS, GPU, WORKER
 from tests.e2e.rig.objects import MACHINE_API
-from tests.e2e.rig.story import FENCE, LONGER_THAN_A_REMOVAL
+from tests.e2e.rig.story import LONGER_THAN_A_REMOVAL
 
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 UPGRADE_STATE = "machineconfiguration.openshift.io/state"
@@ -207,13 +207,14 @@ def test_fences_and_marks_are_lifted_on(story, change):
 @pytest.mark.parametrize("steer", [True, False])
 def test_steering_lets_the_emptier_node_go(story, steer):
     story.machine_set()
-    story.pool(idleTimeout="1h", steer=steer)
+    story.pool(idleTimeout="1h", steer=False)
     full = story.run("long", gpus=2, cpu="24")
     empty = story.run("wide", gpus=3)
     story.finish("wide")
     story.until_stages(Usable=1, Idle=1)
     if steer:
-        story.until("a steering taint", lambda: set(story.taints(empty)) - {FENCE} and not story.taints(full))
+        story.edit_pool(steer=True)  # only now, since taints change at most four times in an idleTimeout
+        story.until("a steering taint", lambda: story.taints(empty) and not story.taints(full))
     assert story.run("short") == (full if steer else empty)  # left alone, the scheduler spreads
     story.plane.delete("GPUPool", story.name)
     story.until("no taint to be left", lambda: not story.taints(empty))
