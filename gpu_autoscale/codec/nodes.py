@@ -1,5 +1,6 @@
 """Nodes, and the two things that we write on them."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -92,11 +93,11 @@ def _config_is_changing(annotations: Mapping[str, str]) -> bool:
 
 
 def _hold_until(annotations: Mapping[str, str]) -> float:
-    """Someone who mistyped the time still meant to hold the node, so this is an error and not "no hold"."""
+    """Someone who mistyped the time still meant to hold the node, so it is held until they put that right."""
     try:
         return parse_time(annotations.get(HOLD_UNTIL, "").strip())
-    except UserError as error:
-        raise UserError(f"Annotation {HOLD_UNTIL}: {error.cause}", error.cure) from None
+    except UserError:
+        return math.inf
 
 
 def taints_patch(action: SetTaints) -> dict[str, Any]:

@@ -124,6 +124,7 @@ _SAME: dict[tuple[type[Reason], ...], Advice | Callable[[Any], Advice]] = {
     (machines.Reserved, machines.RunsGpuWork, machines.Updating): _NOTHING,
     (machines.KeptForMinimum,): wait("To let it go, lower the pool's minNodes, or wait for its schedule to."),
     (machines.GrowOnly,): act("Set the pool's spec.mode to Scale, or remove the machine by hand."),
+    (machines.HoldUnreadable,): act(f"Use `{PLUGIN} hold` or `{PLUGIN} release`."),
     (machines.OnHold,): wait(f"To let it go sooner, use `{PLUGIN} release`."),
     (machines.ScaleDownDisabled,): act("Remove that annotation to let it go."),
     (machines.HeldByPod,): lambda r: act(

@@ -35,4 +35,4 @@ class Node(Frozen, frozen=True, kw_only=True):
     updating: bool = False  # the Machine Config Operator or a driver upgrade is at work on it
     machine: str = ""  # from the node's annotation, which can come before the Machine's own link
     scale_down_disabled: bool = False
-    hold_until: float = 0  # annotation gpu-autoscale.io/hold-until
+    hold_until: float = 0  # annotation gpu-autoscale.io/hold-until; infinite if that is not a time

@@ -80,12 +80,13 @@ def _reserve(demand: Demand) -> None:
 
 def _buy_floor(state: PoolState, limits: Limits) -> None:
     standing_nodes = sum(m.in_service or m.coming for group in state.groups for m in group.members)
-    missing = state.floor - standing_nodes - sum(group.bought for group in state.groups)
+    missing = state.floor - standing_nodes - sum(group.bought for group in state.groups if group.ours)
     if missing <= 0:
         return
     costs = node_costs(state.groups)
     for group in sorted(state.groups, key=lambda group: (standing(group), costs[group.name])):
-        while missing and not limits.blocker(group):
+        missing -= 0 if group.ours else group.bought  # advice fills only what real purchases could not
+        while missing > 0 and not limits.blocker(group):
             limits.buy(group)
             missing -= 1
 

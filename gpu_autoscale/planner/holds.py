@@ -1,5 +1,6 @@
 """What keeps a node that runs no GPU work, and which of its pods may be moved."""
 
+import math
 from collections import deque
 from collections.abc import Sequence
 from functools import cached_property
@@ -75,6 +76,8 @@ def _hold_on_node(node: Node, fleet: Fleet) -> Reason | None:
         return machines.Cordoned()
     if node.scale_down_disabled:
         return machines.ScaleDownDisabled()
+    if node.hold_until == math.inf:
+        return machines.HoldUnreadable()
     if not fleet.clock.passed(node.hold_until):
         return machines.OnHold(node.hold_until)
     for broken in fleet.snapshot.unreadable:

@@ -121,7 +121,7 @@ def test_sharing_flags():
         (BY_FOUR.replace("4", "-4"), "replicas"),
         ("just words", "Expected `object`"),
         ("a: \x00", "special characters"),
-        ("[" * 600, "recursion"),
+        ("[" * 1500, "recursion"),  # the CEL library raises the limit to 2,500 frames
         ("&a [*a]", "more than 100,000 values"),
         (BOMB, "more than 100,000 values"),
         ("#" * 2 * MIB, "longer than"),

@@ -4,7 +4,6 @@ import pytest
 
 from gpu_autoscale.codec.nodes import HOLD_UNTIL, decode_node, hold_patch, taints_patch
 from gpu_autoscale.model.actions import SetTaints
-from gpu_autoscale.model.errors import UserError
 from gpu_autoscale.model.quantities import CPU, GPU
 from tests.builders import NOW
 
@@ -57,5 +56,4 @@ def test_a_hold_is_read_as_it_was_written():
 
 
 def test_a_mistyped_hold_is_not_taken_for_no_hold():
-    with pytest.raises(UserError, match="hold-until: 'friday' is not a time"):
-        decoded({"annotations": {HOLD_UNTIL: "friday"}})
+    assert decoded({"annotations": {HOLD_UNTIL: "friday"}}).hold_until == float("inf")

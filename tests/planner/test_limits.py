@@ -76,3 +76,9 @@ def test_advice_does_not_use_up_the_nodes_that_a_real_purchase_needs():
     cluster = Stagehand(pool(machine_sets=("advised", "small"), max_nodes=3), sets=sets)
     cluster.add(*(pending_pod(f"wide-{index}", gpus=4, priority=10) for index in range(3)), pending_pod())
     assert cluster.settle().replicas == {"small": 1}
+
+
+def test_advice_for_a_pod_does_not_fill_the_floor():
+    sets = [machine_set("small", "g5.2xlarge"), machine_set("wide", paused=True)]
+    cluster = Stagehand(pool(machine_sets=["small", "wide"], min_nodes=1), sets=sets)
+    assert cluster.add(pending_pod(gpus=4)).settle().replicas == {"small": 1}

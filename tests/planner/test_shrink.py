@@ -174,6 +174,12 @@ def test_a_hold_ends_by_itself_and_scale_down_disabled_does_not():
     assert set(cluster.wait(5).machines) == {"b"}
 
 
+def test_a_mistyped_hold_keeps_its_node_and_stops_nothing_else():
+    cluster = idle_node().running("b")
+    cluster.change(cluster.nodes, "a", hold_until=float("inf"))
+    assert (set(cluster.wait(DAY).machines), cluster.reports["a"].reason.code) == ({"a"}, "HoldUnreadable")
+
+
 def test_the_floor_keeps_the_cheapest_node():
     priced = pool(machine_sets=["dear", "cheap"], min_nodes=1, hourly_prices=FrozenMap(dear=9, cheap=3))
     cluster = Stagehand(priced, sets=[machine_set("dear"), machine_set("cheap")])

@@ -132,6 +132,11 @@ class OnHold(Reason, frozen=True):
         return f"it is on hold for another {span(self.until - now)}"
 
 
+class HoldUnreadable(Reason, frozen=True):
+    def words(self, now: float) -> str:
+        return "its annotation gpu-autoscale.io/hold-until is not a time such as 2027-01-31T18:00:00Z"
+
+
 class ScaleDownDisabled(Reason, frozen=True):
     def words(self, now: float) -> str:
         return "it has the annotation cluster-autoscaler.kubernetes.io/scale-down-disabled"

@@ -117,7 +117,8 @@ class GpuCapReached(Reason, frozen=True):
     adds: int
 
     def words(self, now: float) -> str:
-        return f"{self.used} GPUs and a node with {self.adds} more would pass the cap of {self.cap} (--max-gpus)"
+        used = count(self.used, "GPU")
+        return f"{used} and a node with {self.adds} more would pass the cap of {self.cap} (--max-gpus)"
 
 
 class CostCapReached(Reason, frozen=True):
