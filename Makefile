@@ -4,7 +4,7 @@ WORKERS ?= 4
 BIN := .venv/bin
 PIP := $(BIN)/pip install -qq --no-compile --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test lint bench soak wheel clean
+.PHONY: demo test lint reference bench soak wheel clean
 
 demo: .venv/.product
 	@$(BIN)/gpu-autoscale demo
@@ -18,6 +18,9 @@ lint: .venv/.tools
 	$(BIN)/ruff check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+reference: .venv/.tools
+	$(BIN)/python -m tests.interface.reference
 
 # Runs them all, and fails if any does.
 bench: .venv/.tools

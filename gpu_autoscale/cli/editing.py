@@ -9,9 +9,22 @@ from gpu_autoscale.cluster.api import Api
 from gpu_autoscale.cluster.errors import ApiError
 from gpu_autoscale.codec import kinds
 from gpu_autoscale.codec.kinds import Kind
+from gpu_autoscale.model.base import Frozen
 from gpu_autoscale.model.errors import UserError
 
 _PREFIXES = {kinds.NODE: ("node", "nodes", "no"), kinds.GPU_POOL: ("pool", "gpupool", "gpupools")}
+
+
+class NodeHold(Frozen, frozen=True, rename="camel"):
+    node: str
+    hold_until: str | None
+    message: str
+
+
+class PoolPause(Frozen, frozen=True):
+    pool: str
+    paused: bool
+    message: str
 
 
 def bare_name(kind: Kind, given: str) -> str:
@@ -34,6 +47,6 @@ def patch(api: Api, kind: Kind, name: str, changes: dict[str, Any]) -> Any:
         raise
 
 
-def confirm(message: str, output: str | None, **fields: object) -> None:
-    if not structured({**fields, "message": message}, output):
-        say(message)
+def confirm(state: NodeHold | PoolPause, output: str | None) -> None:
+    if not structured(state, output):
+        say(state.message)

@@ -1,12 +1,12 @@
 """The entry point of `gpu-autoscale`, `oc gpu-autoscale` and `kubectl gpu-autoscale`."""
 
 import importlib
-import importlib.util
 import sys
 from pathlib import Path
 
 import click
 
+from gpu_autoscale import __version__
 from gpu_autoscale.cli.output import Styled, item
 from gpu_autoscale.model.errors import UserError
 
@@ -28,10 +28,9 @@ class Commands(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        module = f"gpu_autoscale.cli.commands.{cmd_name}"
-        if cmd_name not in COMMANDS or not importlib.util.find_spec(module):
+        if cmd_name not in COMMANDS:
             return None
-        command: click.Command = importlib.import_module(module).command
+        command: click.Command = importlib.import_module(f"gpu_autoscale.cli.commands.{cmd_name}").command
         return command
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -52,7 +51,7 @@ class Commands(click.Group):
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="gpu-autoscale")
+@click.version_option(__version__)
 def cli() -> None:
     """A GPU autoscaler and advisor for OpenShift.
 

@@ -19,6 +19,15 @@ UNFIT_JOBS_SHOWN = 5
 CHART_WIDTH, CHART_HEIGHT = 56, 14
 
 
+class SweepReport(Comparison, frozen=True, kw_only=True):
+    """Its `policies` are empty."""
+
+    trials: list[Trial]
+    max_wait_seconds: float
+    recommended: Trial
+    pool: dict[str, Any]
+
+
 def show_comparison(comparison: Comparison) -> None:
     _show_setting(comparison)
     floor, outcomes = comparison.floor_gpu_hours, comparison.policies
@@ -46,8 +55,13 @@ def show_comparison(comparison: Comparison) -> None:
 
 
 def show_sweep(comparison: Comparison, sweep: Sweep, pool: dict[str, Any], form: str | None) -> None:
-    report = {name: value for name, value in msgspec.to_builtins(comparison).items() if name != "policies"}
-    report |= {"trials": sweep.trials, "maxWaitSeconds": sweep.max_wait, "recommended": sweep.best, "pool": pool}
+    report = SweepReport(
+        **msgspec.structs.asdict(comparison),
+        trials=sweep.trials,
+        max_wait_seconds=sweep.max_wait,
+        recommended=sweep.best,
+        pool=pool,
+    )
     if output.structured(report, form):
         return
     _show_setting(comparison)
@@ -139,7 +153,7 @@ def _wait(seconds: float) -> str:
 
 
 def _versus(ours: Outcome, other: Outcome, name: str) -> str:
-    change = round(100 * (ours.bill / other.bill - 1))
+    change = max(round(100 * (ours.bill / other.bill - 1)), -99 if ours.bill else -100)
     return f"{abs(change)}% {'less' if change < 0 else 'more'} than {name}" if change else f"as much as {name}"
 
 

@@ -6,10 +6,10 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from importlib.metadata import version
 
 import structlog
 
+from gpu_autoscale import __version__
 from gpu_autoscale.cluster.api import Api
 from gpu_autoscale.cluster.clock import Clock, uptime
 from gpu_autoscale.cluster.lease import Election, Lease
@@ -84,7 +84,7 @@ class App:
     def _serve(self) -> None:
         log.info(
             "started",
-            version=version("gpu-autoscale"),
+            version=__version__,
             cluster=self._api.server,
             namespace=self._home,
             dryRun=self._dry_run,

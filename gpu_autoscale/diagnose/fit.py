@@ -50,6 +50,11 @@ class Fit(Frozen, frozen=True, kw_only=True, rename="camel"):
     next: str = ""
 
 
+class Fitting(Frozen, frozen=True):
+    workloads: list[Fit]
+    notes: list[str]
+
+
 def fit(workloads: Sequence[Workload], scene: Scene, memory: float | None = None) -> list[Fit]:
     scene.require_plan()
     if len(workloads) > MOST_WORKLOADS or sum(part.count for each in workloads for part in each.parts) > MOST_PODS:

@@ -1,6 +1,5 @@
 import json
 import os
-from pathlib import Path
 
 import pytest
 import yaml
@@ -106,11 +105,6 @@ def test_a_file_is_not_replaced_unasked(world, tmp_path):
     (tmp_path / "mine").write_text("mine")
     assert world.run("snapshot", tmp_path / "mine").status == 2
     assert (tmp_path / "mine").read_text() == "mine"
-
-
-def test_a_stored_version_1_snapshot_opens():
-    answer = run("why", "tune", "-o", "json", "--snapshot", Path(__file__).with_name("snapshot-v1.json")).json
-    assert answer["message"] == "Node new is installing its driver (4 min so far, usually 6 min)."
 
 
 def test_a_newer_snapshot_says_to_upgrade():

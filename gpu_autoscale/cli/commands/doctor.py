@@ -30,6 +30,7 @@ def command(source: options.Source, output: str | None, files: tuple[str, ...]) 
     from gpu_autoscale.cli.reading import Reading, read
     from gpu_autoscale.codec.evidence import KUEUE, SETUP
     from gpu_autoscale.diagnose.doctor import examine
+    from gpu_autoscale.diagnose.doctor.finding import Checkup
     from gpu_autoscale.model.errors import UserError
 
     if files and source.snapshot:
@@ -43,7 +44,7 @@ def command(source: options.Source, output: str | None, files: tuple[str, ...]) 
     else:
         scene = read(source, (*KUEUE, *SETUP)).scene(pod_states=True)
     findings = examine(scene)
-    if not structured({"findings": findings, "notes": scene.notes}, output):
+    if not structured(Checkup(findings, list(scene.notes)), output):
         _show(findings, wide=output == "wide")
         show_notes(scene.notes)
     click.get_current_context().exit(int(any(each.severity != "info" for each in findings)))

@@ -23,7 +23,7 @@ def command(source: options.Source, output: str | None, files: tuple[str, ...], 
     from gpu_autoscale.cli.reading import read
     from gpu_autoscale.codec.evidence import KUEUE, PRIORITY_CLASS
     from gpu_autoscale.codec.workloads import WORKLOAD_KINDS
-    from gpu_autoscale.diagnose.fit import Outcome, fit
+    from gpu_autoscale.diagnose.fit import Fitting, Outcome, fit
     from gpu_autoscale.model.errors import UserError
     from gpu_autoscale.model.quantities import MIB
     from gpu_autoscale.model.text import count
@@ -41,7 +41,7 @@ def command(source: options.Source, output: str | None, files: tuple[str, ...], 
     scene = reading.scene()
     fits = fit(objects.workloads(namespace), scene, gpu_memory)
     notes = [*scene.notes, *objects.passed_over()]
-    if not structured({"workloads": fits, "notes": notes}, output):
+    if not structured(Fitting(fits, notes), output):
         for index, each in enumerate(fits):
             if index:
                 say()

@@ -17,7 +17,7 @@ def command(source: options.Source, output: str | None, node: str, seconds: floa
 
     The hold ends by itself. Pods can still be placed on the node.
     """
-    from gpu_autoscale.cli.editing import bare_name, confirm, patch
+    from gpu_autoscale.cli.editing import NodeHold, bare_name, confirm, patch
     from gpu_autoscale.cli.output import note
     from gpu_autoscale.cli.reading import cluster_time, connect
     from gpu_autoscale.codec.kinds import NODE
@@ -31,11 +31,7 @@ def command(source: options.Source, output: str | None, node: str, seconds: floa
     name, api = bare_name(NODE, node), connect(source)
     until = cluster_time(api) + seconds
     held = patch(api, NODE, name, hold_patch(until))
-    confirm(
-        f"Node {name} is held for {span(seconds)}, until {format_time(until)}.",
-        output,
-        node=name,
-        holdUntil=format_time(until),
-    )
+    ends = format_time(until)
+    confirm(NodeHold(name, ends, f"Node {name} is held for {span(seconds)}, until {ends}."), output)
     if any(taint["key"] == FENCE.key for taint in held.get("spec", {}).get("taints", ())):
         note(f"Its removal had begun. See whether the hold came in time: oc gpu-autoscale why node/{name}")

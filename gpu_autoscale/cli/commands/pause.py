@@ -14,12 +14,11 @@ def command(source: options.Source, output: str | None, pool: str) -> None:
 
     Its nodes and pods stay as they are, and it goes on giving advice.
     """
-    from gpu_autoscale.cli.editing import bare_name, confirm, patch
+    from gpu_autoscale.cli.editing import PoolPause, bare_name, confirm, patch
     from gpu_autoscale.cli.reading import connect
     from gpu_autoscale.codec.kinds import GPU_POOL
 
     name = bare_name(GPU_POOL, pool)
     patch(connect(source), GPU_POOL, name, {"spec": {"paused": True}})
-    confirm(
-        f"Pool {name} is paused: no machine is bought or removed until you resume it.", output, pool=name, paused=True
-    )
+    message = f"Pool {name} is paused: no machine is bought or removed until you resume it."
+    confirm(PoolPause(name, True, message), output)

@@ -29,7 +29,7 @@ def command(source: options.Source, output: str | None) -> None:
         table(("machineset", "pool", "replicas", "why"), rows)
     else:
         say("No MachineSet needs to change.")
-    for title, entries in (("It would also:", report.also), ("Nothing to do for:", report.left)):
+    for title, entries in (("It would also:", report.also), ("It would leave these as they are:", report.left)):
         if entries:
             say()
             say(title, "bold")

@@ -11,10 +11,10 @@ from gpu_autoscale.cli import completion, options
 @options.source(snapshot=False)
 def command(source: options.Source, output: str | None, pool: str) -> None:
     """Let a paused pool scale again."""
-    from gpu_autoscale.cli.editing import bare_name, confirm, patch
+    from gpu_autoscale.cli.editing import PoolPause, bare_name, confirm, patch
     from gpu_autoscale.cli.reading import connect
     from gpu_autoscale.codec.kinds import GPU_POOL
 
     name = bare_name(GPU_POOL, pool)
     patch(connect(source), GPU_POOL, name, {"spec": {"paused": None}})
-    confirm(f"Pool {name} is not paused.", output, pool=name, paused=False)
+    confirm(PoolPause(name, False, f"Pool {name} is not paused."), output)

@@ -18,3 +18,8 @@ class Finding(Frozen, frozen=True):
     message: str
     fix: str
     commands: tuple[str, ...] = ()
+
+
+class Checkup(Frozen, frozen=True):
+    findings: list[Finding]
+    notes: list[str]

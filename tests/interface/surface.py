@@ -1,0 +1,144 @@
+"""The public interface, read from the code."""
+
+import ast
+import importlib
+import pkgutil
+from collections.abc import Mapping, Sequence
+from typing import get_args, get_origin
+
+import click
+import msgspec
+import yaml
+
+import gpu_autoscale
+from gpu_autoscale.audit.report import Report
+from gpu_autoscale.cli.editing import NodeHold, PoolPause
+from gpu_autoscale.cli.main import COMMANDS, cli
+from gpu_autoscale.cli.simulation import SweepReport
+from gpu_autoscale.codec import machines, nodes
+from gpu_autoscale.controller.metrics import Metrics
+from gpu_autoscale.controller.settings import PREFIX, Settings
+from gpu_autoscale.diagnose.doctor.finding import Checkup
+from gpu_autoscale.diagnose.fit import Fitting
+from gpu_autoscale.diagnose.preview import Preview
+from gpu_autoscale.diagnose.status import Status
+from gpu_autoscale.diagnose.subjects import Explanation
+from gpu_autoscale.model import reasons
+from gpu_autoscale.model.machines import Stage
+from gpu_autoscale.model.nodes import FENCE
+from gpu_autoscale.model.pools import Policy
+from gpu_autoscale.planner.plan import plan
+from gpu_autoscale.planner.steer import STEERING
+from gpu_autoscale.simulator.comparison import Comparison
+from tests.builders import NOW
+from tests.controller.scenes import one_node
+from tests.tools import ROOT
+
+REPORTS = {
+    "status": Status,
+    "why": Explanation,
+    "plan": Preview,
+    "fit": Fitting,
+    "doctor": Checkup,
+    "audit": Report,
+    "simulate": Comparison,
+    "simulate --sweep": SweepReport,
+    "hold": NodeHold,
+    "release": NodeHold,
+    "pause": PoolPause,
+    "resume": PoolPause,
+}
+
+
+def commands():
+    return {name: cli.get_command(click.Context(cli), name) for name in COMMANDS}
+
+
+def options(command):
+    return [each for each in command.params if isinstance(each, click.Option) and not each.hidden]
+
+
+def settings():
+    return [PREFIX + name.upper() for name in Settings.model_fields]
+
+
+def pool_fields(schema=None, path=""):
+    """Each field's path, and its schema."""
+    if schema is None:
+        crd = yaml.safe_load((ROOT / "manifests/base/crd.yaml").read_text())
+        schema = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+    for name, field in schema.get("properties", {}).items():
+        if path or name in ("spec", "status"):
+            yield path + name, field
+            yield from pool_fields(field, f"{path}{name}.")
+            yield from pool_fields(field.get("items", {}), f"{path}{name}[].")
+
+
+def json_fields(kind, path=""):
+    """The paths of the leaves in a report's JSON."""
+    if isinstance(kind, type) and issubclass(kind, msgspec.Struct):
+        fields = msgspec.structs.fields(kind)
+        return [leaf for field in fields for leaf in json_fields(field.type, f"{path}.{field.encode_name}")]
+    origin = get_origin(kind)
+    step = ".*" if origin in (dict, Mapping) else "[]" if origin in (list, tuple, Sequence) else ""
+    inner = [leaf for argument in get_args(kind) for leaf in json_fields(argument, path + step) if leaf != path + step]
+    return inner or [path]
+
+
+def reason_types():
+    """By the module that words them."""
+    modules = [importlib.import_module(f"{reasons.__name__}.{m.name}") for m in pkgutil.iter_modules(reasons.__path__)]
+    return {
+        module: [
+            each
+            for each in vars(module).values()
+            if isinstance(each, type) and issubclass(each, reasons.Reason) and each.__module__ == module.__name__
+        ]
+        for module in modules
+    }
+
+
+def codes_given_to(constructor):
+    """The codes that only the plugin gives are literals in `diagnose`."""
+    trees = (ast.parse(path.read_text()) for path in (ROOT / "gpu_autoscale/diagnose").rglob("*.py"))
+    calls = (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Call))
+    firsts = (call.args[0] for call in calls if getattr(call.func, "id", "") == constructor and call.args)
+    return sorted({node.value for first in firsts for node in ast.walk(first) if isinstance(node, ast.Constant)})
+
+
+def metrics():
+    """Each family, as a leader with every cap set publishes it."""
+    snapshot = msgspec.structs.replace(one_node(), policy=Policy(max_gpus=8, max_hourly_cost=1, max_monthly_cost=1))
+    published = Metrics(lambda: NOW, lambda: True, lambda: True, dry_run=False)
+    published.planned(snapshot, plan(snapshot, NOW))
+    return {
+        family.name + "_total" * (family.type == "counter"): family
+        for family in published.registry.collect()
+        if family.name.startswith("gpu_autoscale_")
+    }
+
+
+def marks():
+    annotations = (machines.REMOVAL, machines.RESIZED, machines.USABLE_AT, nodes.HOLD_UNTIL)
+    return [*annotations, *(taint.key for taint in (FENCE, *STEERING))]
+
+
+def names():
+    """One line for each thing that a program may rely on."""
+    flags = ((name, flag) for name, command in commands().items() for each in options(command) for flag in each.opts)
+    labels = ((name, label) for name, family in metrics().items() for each in family.samples for label in each.labels)
+    codes = [each.__name__ for own in reason_types().values() for each in own]
+    return {
+        *(f"command {name}" for name in commands()),
+        *(f"flag {name} {flag}" for name, flag in flags),
+        *(f"setting {name}" for name in settings()),
+        *(f"gpupool {path}" for path, _ in pool_fields()),
+        *(f"json {name} {path}" for name, report in REPORTS.items() for path in json_fields(report)),
+        *(f"reason {code}" for code in codes + codes_given_to("Answer")),
+        *(f"finding {code}" for code in codes_given_to("Finding")),
+        *(f"stage {stage}" for stage in Stage),
+        *(f"metric {name}" for name in metrics()),
+        *(f"metric {name} {label}" for name, label in labels),
+        *(f"mark {key}" for key in marks()),
+        *(f"export {name}" for name in gpu_autoscale.__all__),
+    }
