@@ -5,7 +5,7 @@ import json
 import ssl
 import threading
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import urllib3
@@ -21,7 +21,7 @@ class Request:
     path: str
     query: str
     body: dict | list | None
-    token: str
+    token: str = field(repr=False)
     at: float
 
     @property
