@@ -127,7 +127,7 @@ def test_a_team_follows_the_readme_and_then_the_manual(team, reader):
     assert team.bought() == {"a": 1}
     scaler.terminate()
     for line in installing:
-        if "create namespace" not in line:
+        if line not in reader.typed and "create namespace" not in line:
             reader.types(line.replace("oc delete -f -", "oc delete --wait=false -f -"))
 
 
