@@ -186,7 +186,9 @@ def _events(kind: str, namespace: str, name: str, scene: Scene) -> list[Event]:
 
 def _pod_events(pod: Pod, scene: Scene) -> list[Event]:
     """Not those of an earlier pod of the same name."""
-    return [each for each in _events("Pod", pod.namespace, pod.name, scene) if each.uid in ("", pod.uid) or not pod.uid]
+    own = (each for each in _events("Pod", pod.namespace, pod.name, scene) if each.uid in ("", pod.uid) or not pod.uid)
+    # Times are whole seconds, and a purchase ends whatever stood in its way a moment before.
+    return sorted(own, key=lambda each: (each.at, each.reason == "TriggeredScaleUp"))
 
 
 def _quoted(event: Event, scene: Scene) -> str:

@@ -244,3 +244,11 @@ def test_every_reason_of_the_planner_has_a_next_step():
     every = {each for each in reasons.Reason.__subclasses__() if each.__module__.startswith(reasons.__name__)}
     why_a_set_changes = {"PodsWaiting", "BelowMinimum", "BelowSpare", "ScaledUp", "DryRun"}
     assert {each.__name__ for each in every - advice.ADVICE.keys()} - why_a_set_changes == set()
+
+
+def test_a_purchase_outranks_an_obstacle_of_the_same_second(world):
+    world.forbidden = ["nodes", "pods"]
+    world.pod("tune")
+    world.event("tune", "TriggeredScaleUp", "pod triggered scale-up", "gpu-autoscale")
+    world.event("tune", "ScaleUpAdvised", "pool tuning is in Advise mode", "gpu-autoscale")
+    assert world.ask("why", "tune")["reason"] == "TriggeredScaleUp"

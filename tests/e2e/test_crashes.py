@@ -1,5 +1,6 @@
 """The process dies, or freezes, and the next leader carries on."""
 
+import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -114,6 +115,7 @@ def test_a_frozen_leader_is_replaced_and_writes_nothing_on_waking(cluster):
     def freeze_at_the_last_look(request):
         if "spec.nodeName" in request.query:  # it will wake to hear that the node is empty, and may be removed
             first.process.send_signal(signal.SIGSTOP)
+            os.waitid(os.P_PID, first.process.pid, os.WSTOPPED | os.WNOWAIT)  # a signal takes time to stop every thread
             first.proxy.rule = lambda request: None
 
     first.proxy.rule = freeze_at_the_last_look
