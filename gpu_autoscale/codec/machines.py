@@ -133,6 +133,7 @@ def decode_machine(raw: Json) -> Machine:
         uid=meta.uid,
         created=parse_time(meta.creation_timestamp),
         node=status.node_ref.name,
+        provider_id=wire.spec.provider_id,
         template=spec_fingerprint(wire.spec),
         error=_error(status),
         deleting=bool(meta.deletion_timestamp) or status.phase == "Deleting",

@@ -43,6 +43,7 @@ class WireTaint(Wire):
 class _Spec(Wire):
     taints: list[WireTaint] = []
     unschedulable: bool = False
+    provider_id: str = msgspec.field(default="", name="providerID")
 
 
 class _Condition(Wire):
@@ -80,6 +81,7 @@ def decode_node(raw: Json) -> Node:
         ready=any(each.type == "Ready" and each.status == "True" for each in status.conditions),
         cordoned=wire.spec.unschedulable,
         updating=_config_is_changing(meta.annotations) or meta.labels.get(_DRIVER_UPGRADE, "") not in _DRIVER_AT_REST,
+        provider_id=wire.spec.provider_id,
         machine=meta.annotations.get("machine.openshift.io/machine", "").rpartition("/")[2],
         scale_down_disabled=meta.annotations.get(_SCALE_DOWN_DISABLED, "").lower() == "true",
         hold_until=_hold_until(meta.annotations),

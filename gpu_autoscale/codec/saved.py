@@ -69,7 +69,7 @@ _PROVIDER = {
     | {"disks": _fields("boot sizeGb"), "osDisk": _fields("diskSizeGB")}
     | {"blockDevices": _fields("deviceName", ebs=_fields("volumeSize"))}
 }
-_MACHINE_SPEC = _fields("taints authoritativeAPI", metadata=_META, providerSpec=_PROVIDER)
+_MACHINE_SPEC = _fields("taints authoritativeAPI providerID", metadata=_META, providerSpec=_PROVIDER)
 _OPERAND = _fields("enabled", config=_fields("name default"), serviceMonitor=_fields("enabled"))
 _DEVICE_REQUESTS = {"devices": _fields("requests constraints")}
 KEPT: dict[str, Object] = {
@@ -83,7 +83,7 @@ KEPT: dict[str, Object] = {
         ),
     },
     "Node": {
-        "spec": _fields("taints unschedulable"),
+        "spec": _fields("taints unschedulable providerID"),
         "status": _fields("capacity allocatable", conditions=_CONDITIONS),
     },
     "MachineSet": {

@@ -28,6 +28,7 @@ class _Provider(Wire):
 class MachineSpec(Wire):
     metadata: ObjectMeta = msgspec.field(default_factory=ObjectMeta)
     taints: list[WireTaint] = []
+    provider_id: str = msgspec.field(default="", name="providerID")
     provider_spec: _Provider = msgspec.field(default_factory=_Provider)
 
 

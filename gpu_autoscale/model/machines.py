@@ -37,7 +37,8 @@ class Machine(Frozen, frozen=True, kw_only=True):
     machine_set: str = ""
     uid: str = ""
     created: float = 0
-    node: str = ""
+    node: str = ""  # empty until a controller has linked the two
+    provider_id: str = ""
     template: str = ""  # fingerprint, comparable with its MachineSet's
     error: ProviderError | None = None  # it has failed, or the provider cannot create it
     deleting: bool = False

@@ -33,6 +33,7 @@ class Node(Frozen, frozen=True, kw_only=True):
     ready: bool = True
     cordoned: bool = False
     updating: bool = False  # the Machine Config Operator or a driver upgrade is at work on it
+    provider_id: str = ""
     machine: str = ""  # from the node's annotation, which can come before the Machine's own link
     scale_down_disabled: bool = False
     hold_until: float = 0  # annotation gpu-autoscale.io/hold-until; infinite if that is not a time

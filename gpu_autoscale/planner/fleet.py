@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from gpu_autoscale.model.machines import IN_SERVICE, ON_ITS_WAY, Machine, MachineSet, Stage
 from gpu_autoscale.model.memory import Backoff, Contest, MachineMemory, SetMemory
@@ -62,6 +63,11 @@ class Member:
     idle_since: float | None = None
     remove_at: float | None = None
     held_by: Reason | None = None
+
+    @property
+    def node_name(self) -> str:
+        """Also that of a node which is gone, for pods can outlast it."""
+        return self.node.name if self.node else self.machine.node if self.machine else ""
 
     @property
     def in_service(self) -> bool:
@@ -153,7 +159,7 @@ class PoolState:
     floor: int = 0
 
 
-@dataclass(slots=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Fleet:
     snapshot: Snapshot
     clock: Clock
@@ -171,6 +177,16 @@ class Fleet:
     stage_times: list[StageTime] = field(default_factory=list)
     marked_since: dict[str, float] = field(default_factory=dict)  # by MachineSet, as in Scratch
     unmarked_at: dict[str, float] = field(default_factory=dict)
+
+    def node_of(self, machine: Machine) -> Node | None:
+        """A node can run work before, or without, the controller that links it to its Machine."""
+        if machine.node:
+            return self.nodes.get(machine.node)
+        return self._nodes_by_origin.get(machine.provider_id) or self._nodes_by_origin.get(machine.name)
+
+    @cached_property
+    def _nodes_by_origin(self) -> Mapping[str, Node]:
+        return {key: node for node in self.nodes.values() for key in (node.provider_id, node.machine) if key}
 
 
 def note_on(subject: Pod | Node | Pool, reason: Reason) -> Note:

@@ -120,7 +120,7 @@ def _lower(group: Group, going: Going, fleet: Fleet) -> Step | None:
         resized=authority.next_resize(group, after, now),
         recheck=Recheck(
             machines=names,
-            nodes=tuple(member.machine.node for member in going if member.machine and member.machine.node),
+            nodes=tuple(member.node_name for member in going if member.node_name),
             leaving=frozenset(pod.uid for member in going for pod in member.pods if pod.deleting),
         ),
     )
@@ -132,8 +132,13 @@ def _has_waited(group: Group, going: Going, fleet: Fleet) -> bool:
     since = fleet.marked_since[group.name] = scratch.marked_since.get(group.name, now)
     # The default policy takes Machines with no node first even unmarked. Not waiting for those is what lets us
     # get ahead of a MachineHealthCheck that keeps remaking them.
-    nodeless = not any(member.machine and member.machine.node for member in going)
-    if nodeless and (group.machine_set.delete_policy == "Random" or len(going) == group.machine_set.replicas):
+    nodeless = not any(member.node_name for member in going)
+    seems_nodeless = any(member.node and member.machine and not member.machine.node for member in group.members)
+    if (
+        nodeless
+        and not seems_nodeless
+        and (group.machine_set.delete_policy == "Random" or len(going) == group.machine_set.replicas)
+    ):
         since = scratch.unmarked_at.get(group.name, now - FENCE_WAIT)
     return fleet.clock.passed(since + FENCE_WAIT)
 

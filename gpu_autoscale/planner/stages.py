@@ -59,12 +59,13 @@ def record_usable(fleet: Fleet) -> None:
 
 def _member(fleet: Fleet, group: Group, machine: Machine) -> Member:
     before = group.before.machines.get(machine.name)
-    member = Member(machine.name, group, machine, before, fleet.nodes.get(machine.node))
+    node = fleet.node_of(machine)
+    member = Member(machine.name, group, machine, before, node)
     member.requested_at, member.usable_at = min(machine.created, fleet.clock.now), machine.usable_at
     if before:
         member.requested_at, member.usable_at = before.requested_at, machine.usable_at or before.usable_at
         member.bought_for, member.failure = before.bought_for, before.failure
-    member.pods = fleet.pods_by_node.get(machine.node, ())
+    member.pods = fleet.pods_by_node.get(member.node_name, ())
     held = [(pod, gpus) for pod in member.pods if (gpus := fleet.fitter.gpus_of(pod))]
     member.work = [pod for pod, _ in held if not pod.part_of_node]
     member.gpus_used = sum(gpus for _, gpus in held)

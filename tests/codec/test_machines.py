@@ -252,3 +252,8 @@ def test_a_write_without_replicas_leaves_the_field_to_its_owner():
     assert patch == {
         "metadata": {"resourceVersion": "7", "annotations": {machines.REMOVAL: None, machines.RESIZED: None}}
     }
+
+
+def test_a_provider_id_is_read_and_is_no_part_of_the_template():
+    found = machine(spec=spec_of() | {"providerID": "aws:///i-1"})
+    assert (found.provider_id, found.template) == ("aws:///i-1", machine().template)

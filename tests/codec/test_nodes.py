@@ -57,3 +57,7 @@ def test_a_hold_is_read_as_it_was_written():
 
 def test_a_mistyped_hold_is_not_taken_for_no_hold():
     assert decoded({"annotations": {HOLD_UNTIL: "friday"}}).hold_until == float("inf")
+
+
+def test_the_provider_id_is_read():
+    assert decoded(spec={"providerID": "aws:///i-1"}).provider_id == "aws:///i-1"

@@ -133,3 +133,19 @@ def test_a_new_node_that_an_upgrade_has_cordoned_has_refused_nothing():
     cluster = Stagehand().add(pending_pod()).settle()
     cluster.join("whole-1", cordoned=True, updating=True)
     assert cluster.wait(300).memory.refusals == ()
+
+
+@pytest.mark.parametrize("link", [{"provider_id": "aws:///i-1"}, {"machine": "whole-1"}])
+def test_a_machine_that_was_never_linked_to_its_busy_node_is_not_given_up(link):
+    cluster = Stagehand().add(pending_pod()).settle()
+    cluster.join("whole-1", **link)
+    cluster.change(cluster.machines, "whole-1", node="", provider_id="aws:///i-1")
+    assert list(cluster.add(pod(node="whole-1")).wait(DAY).machines) == ["whole-1"]
+    cluster.pods.clear()
+    assert cluster.wait(DAY).replicas == {}
+
+
+def test_bare_metal_gets_an_hour_to_come_up():
+    cluster = Stagehand(pool(min_nodes=1), sets=[machine_set(template={"platform": "BareMetal"})])
+    assert not cluster.wait(3599).said("BringUpTimedOut")
+    assert cluster.wait(2).said("BringUpTimedOut")
