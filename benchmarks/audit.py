@@ -1,6 +1,6 @@
 """How long `audit` takes, and how much memory, on a real Prometheus that holds a made-up fleet.
 
-    python -m benchmarks.audit [GPUS ...]      # 256 and 2560 unless given
+    python -m benchmarks.audit [GPUS ...]      # 256 unless given
 
 Nodes have 8 GPUs. Jobs of 1 to 8 GPUs last four hours on average. DCGM and cAdvisor are sampled every 30 s, and
 kube-state-metrics every minute, for 14 days. For 2560 GPUs, Prometheus needs 17 GiB of memory and 4 GiB of disk.
@@ -80,7 +80,7 @@ def measure(server: Server, folder: Path) -> str:
 
 
 def main() -> None:
-    for gpus in map(int, sys.argv[1:] or (256, 2560)):
+    for gpus in map(int, sys.argv[1:] or (256,)):
         with tempfile.TemporaryDirectory() as folder, prometheus(Path(folder)) as server:
             pods, samples = np.sum([load_node(server, number) for number in range(gpus // 8)], axis=0)
             print(f"{gpus} GPUs, {pods:,} pods, {samples:,} samples: {measure(server, Path(folder))}", flush=True)

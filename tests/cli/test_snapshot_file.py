@@ -1,10 +1,13 @@
+import io
 import json
 import os
+import zipfile
 
 import pytest
 import yaml
 
-from gpu_autoscale.cli.reading import read_saved
+from gpu_autoscale.cli.reading import Reading, read_saved
+from gpu_autoscale.cli.saving import bundle
 from gpu_autoscale.codec.saved import KEPT
 from tests.builders import NOW
 from tests.e2e.rig.hardware import EIGHT_A100S, GPU, MIG_CONFIG
@@ -136,3 +139,15 @@ def test_a_dump_without_volume_claims_does_not_call_them_missing(world):
     assert world.ask("why", "data")["reason"] == "MissingObject"
     world.objects.remove(world.find("PersistentVolumeClaim", "disk"))
     assert run("why", "data", "-ojson", "--snapshot", "-", stdin=json.dumps(world.objects)).json["reason"] == "FitsNow"
+
+
+@pytest.mark.parametrize("token", ["sha256~" + "a1" * 20, "eyJhbGciOiJSUzI1NiJ9.eyJzdWIiOiJzY2FsZXIifQ.c2ln", "0" * 32])
+def test_a_token_in_a_log_does_not_reach_the_bundle(token):
+    class Chatty:
+        def run(self, *arguments):
+            return f"sent Authorization: Bearer {token} twice"
+
+        logs = run
+
+    with zipfile.ZipFile(io.BytesIO(bundle(b"{}", Reading(NOW), Chatty(), "gpu-autoscale"))) as archive:
+        assert archive.read("events/gpu-autoscale.txt") == b"sent Authorization: Bearer [token] twice"

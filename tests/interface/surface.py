@@ -14,7 +14,7 @@ import gpu_autoscale
 from gpu_autoscale.audit.report import Report
 from gpu_autoscale.cli.editing import NodeHold, PoolPause
 from gpu_autoscale.cli.main import COMMANDS, cli
-from gpu_autoscale.cli.simulation import SweepReport
+from gpu_autoscale.cli.simulate_view import SweepReport
 from gpu_autoscale.codec import machines, nodes
 from gpu_autoscale.controller.metrics import Metrics
 from gpu_autoscale.controller.settings import PREFIX, Settings

@@ -27,7 +27,7 @@ def command(advisor: bool, image: str | None, gpu_operator_namespace: str) -> No
     \b
     gpu-autoscale manifests --advisor | oc apply -f -
     """
-    from gpu_autoscale.cli.bundle import bundle
+    from gpu_autoscale.cli.installation import installation
 
     if image is not None and (not _IMAGE.fullmatch(image) or "://" in image):
         raise UserError(
@@ -38,4 +38,5 @@ def command(advisor: bool, image: str | None, gpu_operator_namespace: str) -> No
             f"--gpu-operator-namespace {gpu_operator_namespace!r} is not the name of a namespace.",
             "See status.namespace in `oc get clusterpolicy -o yaml`.",
         )
-    output.verbatim(output.as_yaml(bundle(advisor=advisor, image=image, gpu_operator_namespace=gpu_operator_namespace)))
+    documents = installation(advisor=advisor, image=image, gpu_operator_namespace=gpu_operator_namespace)
+    output.verbatim(output.as_yaml(documents))

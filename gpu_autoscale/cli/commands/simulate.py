@@ -44,7 +44,7 @@ def command(history: Path | None, until: float | None, sweep: bool, max_wait: fl
     \b
       name,submit_seconds,run_seconds,gpus,cpu_milli,memory_mib
     """
-    from gpu_autoscale.cli import simulation
+    from gpu_autoscale.cli import simulate_view
     from gpu_autoscale.cli.progress import progress_on_stderr
     from gpu_autoscale.simulator import sweep as sweeping
     from gpu_autoscale.simulator.comparison import compare
@@ -65,9 +65,9 @@ def command(history: Path | None, until: float | None, sweep: bool, max_wait: fl
         comparison = compare(jobs, fleet, until, () if sweep else POLICIES, progress)
         found = sweeping.sweep(jobs, fleet, until, max_wait, progress) if sweep else None
     if found:
-        simulation.show_sweep(comparison, found, simulation.recommended_pool(found, documents), form)
+        simulate_view.show_sweep(comparison, found, simulate_view.recommended_pool(found, documents), form)
     elif not output.structured(comparison, form):
-        simulation.show_comparison(comparison)
+        simulate_view.show_comparison(comparison)
 
 
 def _fleet(

@@ -13,7 +13,7 @@ _FOLDER = _PACKAGE / "manifests" if (_PACKAGE / "manifests").is_dir() else _PACK
 _GPU_CONFIG_ROLE = "gpu-autoscale-gpu-config"
 
 
-def bundle(*, advisor: bool, image: str | None, gpu_operator_namespace: str) -> list[Document]:
+def installation(*, advisor: bool, image: str | None, gpu_operator_namespace: str) -> list[Document]:
     """Everything to apply, in an order that works. An empty namespace means that there is no GPU Operator."""
     documents = []
     for document in _build(_FOLDER / ("advisor" if advisor else "scaler")):
