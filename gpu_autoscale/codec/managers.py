@@ -8,6 +8,7 @@ import msgspec
 from gpu_autoscale.codec.meta import ObjectMeta, Wire
 
 _OUR_MANAGER = "gpu-autoscale"
+_NAMELESS = "unknown"  # the API server's name for a client that sent no user agent
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _FLUX = "kustomize.toolkit.fluxcd.io/"
 # By the start of the field manager's name.
@@ -47,7 +48,8 @@ class ManagedMeta(ObjectMeta):
 
 def replicas_writer(meta: ManagedMeta) -> str:
     owners = [entry for entry in meta.managed_fields if entry.owns_replicas]
-    return max(owners, key=lambda entry: entry.time).manager if owners else ""
+    writer = max(owners, key=lambda entry: entry.time).manager if owners else ""
+    return "" if writer == _NAMELESS else writer
 
 
 def replicas_manager(meta: ManagedMeta) -> str:

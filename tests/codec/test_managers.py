@@ -74,3 +74,7 @@ def test_argo_cds_copy_of_git_says_whether_replicas_are_in_it(applied, tool):
 def test_the_writer_is_the_latest_owner_of_replicas():
     entries = wrote("first", "replicas", 7), wrote("second", "replicas", 8), wrote("third", "template", 9)
     assert machine_set(*entries).replicas_writer == "second"
+
+
+def test_a_client_that_gave_no_name_is_not_called_unknown():
+    assert machine_set(wrote("first", "replicas", 7), wrote("unknown", "replicas", 8)).replicas_writer == ""
