@@ -14,7 +14,8 @@ POD_LABELS = "namespace, pod, container, exported_namespace, exported_pod, expor
 UTILISATION = "DCGM_FI_DEV_GPU_UTIL"
 ENGINE_ACTIVE = "DCGM_FI_PROF_GR_ENGINE_ACTIVE"
 USAGE_STEP = 5  # minutes
-MAX_NAMES = 2000
+# Naming pods spares the server much work. But a query holds the names up to three times, and proxies refuse 1 MB.
+LONGEST_PATTERN = 250_000
 
 POOL_OF_MACHINE_SET = "gpu_autoscale_replicas"  # for its labels
 HEARTBEAT = "count(last_over_time(kube_node_info[1m]))"
@@ -24,10 +25,8 @@ MACHINES_STARTED = 'last_over_time(mapi_machine_created_timestamp_seconds{phase=
 
 def one_of(label: str, names: Collection[str]) -> str:
     """A matcher for exactly these names, whatever they hold. For very many it matches all, and callers filter."""
-    if len(names) > MAX_NAMES:
-        return f'{label}!=""'
     pattern = "|".join(re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", name) for name in sorted(names))
-    return f"{label}=~{json.dumps(pattern, ensure_ascii=False)}"
+    return f"{label}=~{json.dumps(pattern, ensure_ascii=False)}" if len(pattern) <= LONGEST_PATTERN else f'{label}!=""'
 
 
 def pods(names: Collection[tuple[str, str]]) -> tuple[str, str]:

@@ -77,8 +77,8 @@ def _by_device(reader: DayReader, fleet: Fleet, function: str, metric: str, scal
 def _gpu_requests(reader: DayReader) -> list[tuple[Labels, Trace]]:
     for metric in _GPU_REQUESTS:
         if askers := reader.series(metric, queries.GPU_RESOURCE):
-            asked = queries.latest(metric, 1, queries.GPU_RESOURCE)
-            found = reader.traces(queries.unfinished(asked, *queries.pods(set(map(pod_of, askers)))))
+            these = queries.pods(set(map(pod_of, askers)))
+            found = reader.traces(queries.unfinished(queries.latest(metric, 1, queries.GPU_RESOURCE, *these), *these))
             return [(labels, each) for labels, each in found if (each.values > 0).any()]
     return []
 

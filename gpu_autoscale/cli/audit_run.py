@@ -1,5 +1,6 @@
 """What `audit` does with its flags."""
 
+import gc
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -59,6 +60,7 @@ def run(flags: Flags) -> None:
     for path in filter(None, (flags.html, flags.jobs_csv)):
         if not Path(path).parent.is_dir():  # said before the wait, not after it
             raise UserError(f"Cannot write {path}: there is no such folder.", "Create it, or choose another.")
+    gc.set_threshold(100_000)  # the record holds no cycles, and looking for them took a fifth of the time
     report, ledger = _audit(flags)
     if flags.output == "csv":
         click.echo(ledger_csv(report), nl=False)

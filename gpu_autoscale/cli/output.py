@@ -104,7 +104,10 @@ def structured(report: object, output: str | None) -> bool:
 
     plain = json.loads(msgspec.json.encode(report))
     # Both writers escape control characters, and everything else outside ASCII.
-    click.echo(json.dumps(plain, indent=2) if output == "json" else as_yaml([plain]).rstrip("\n"))
+    if output == "json":
+        click.echo(msgspec.json.format(json.dumps(plain), indent=2))  # `json` itself is slow when it indents
+    else:
+        click.echo(as_yaml([plain]).rstrip("\n"))
     return True
 
 

@@ -4,6 +4,8 @@ import random
 
 import pytest
 
+from gpu_autoscale.audit import queries
+from gpu_autoscale.audit.prometheus import Prometheus
 from tests.audit.history import five_hours_of_eight
 
 FIVE_OF_EIGHT = {"useful": 20, "empty": 12}
@@ -18,7 +20,9 @@ def test_five_hours_of_work_on_a_node_billed_for_eight(story):
     assert (totals["cost"], totals["costPerUsefulGpuHour"], totals["meanUtilizationPercent"]) == (131.2, 6.56, 56.25)
 
 
-def test_every_part_gets_its_hours(story):
+@pytest.mark.parametrize("longest_pattern", [queries.LONGEST_PATTERN, 0], ids=["pods named", "too many to name"])
+def test_every_part_gets_its_hours(story, monkeypatch, longest_pattern):
+    monkeypatch.setattr(queries, "LONGEST_PATTERN", longest_pattern)
     story.node("gpu-1", 0.5, 8, usable=1, machine_set="a100", started=0)
     story.gpus("gpu-1", range(4), 1, 3)
     story.pod("web", "gpu-1", 2, 3, gpus=0, deleted=8)
@@ -246,3 +250,14 @@ def test_the_parts_add_up_however_the_metrics_contradict_each_other(story, seed)
         pod = dice.choice(["", "ghost", f"p{number}"])
         story.gpus("gpu-1", [number % 2], start, stop, dice.choice([0, 80]), pod, instance=number, **mig)
     assert story.audit(hours=2)["totals"]["billedGpuHours"] == pytest.approx(4, abs=0.001)
+
+
+def test_thousands_of_pods_are_asked_for_by_name_and_prometheus_takes_that(story):
+    five_hours_of_eight(story)
+    story.pod("wanted", "gpu-1", 0, 8, gpus=0)
+    story.window()
+    matcher = queries.one_of("pod", ["wanted", *(f"tune.llama-3.1-{number}-worker-x7k2p" for number in range(6000))])
+    found = Prometheus(story.server.url).series(
+        queries.selector("kube_pod_info", matcher), story.start, story.start + 3600
+    )
+    assert [labels["pod"] for labels in found] == ["wanted"]
