@@ -3,7 +3,7 @@
     python -m benchmarks.audit [GPUS ...]      # 256 unless given
 
 Nodes have 8 GPUs. Jobs of 1 to 8 GPUs last four hours on average. DCGM and cAdvisor are sampled every 30 s, and
-kube-state-metrics every minute, for 14 days. For 2560 GPUs, Prometheus needs 17 GiB of memory and 4 GiB of disk.
+kube-state-metrics every minute, for 14 days. For 2560 GPUs, Prometheus needs 19 GiB of memory and 4 GiB of disk.
 """
 
 import json
