@@ -17,6 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks._process import cpu_seconds
 from gpu_autoscale.audit.window import timestamp
 from tests.audit.history import History
 from tests.audit.server import Server, prometheus
@@ -55,11 +56,6 @@ def load_node(server: Server, number: int) -> tuple[int, int]:
             now, pods = stop, pods + 1
     server.write(history.series)
     return pods, sum(len(times) for _, times, _ in history.series)
-
-
-def cpu_seconds(pid: int) -> float:
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def measure(server: Server, folder: Path) -> str:

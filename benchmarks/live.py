@@ -5,7 +5,6 @@ It reads /proc, and so needs Linux. The defaults take about a quarter of an hour
 
 import argparse
 import itertools
-import os
 import statistics
 import tempfile
 import threading
@@ -15,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
+from benchmarks._process import cpu_seconds, resident_mib
 from tests.e2e.rig import objects
 from tests.e2e.rig.cloud import furnish
 from tests.e2e.rig.hardware import FOUR_GPUS
@@ -55,15 +55,6 @@ class Reaction:
             self._written_at.setdefault(self._sets.all()[0]["spec"]["replicas"], time.monotonic())
 
 
-def cpu_seconds(scaler):
-    fields = Path(f"/proc/{scaler.process.pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-
-def resident_mib(scaler):
-    return int(Path(f"/proc/{scaler.process.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
-
-
 def summary(seconds):
     return f"median {statistics.median(seconds):.2f} s, worst {max(seconds):.2f} s over {len(seconds)} trials"
 
@@ -95,13 +86,13 @@ def churn(plane, began, seconds):
         return sum(writer.result() for writer in [threads.submit(write) for _ in range(WRITERS)])
 
 
-def measure_quiet(plane, scaler, seconds):
+def measure_quiet(plane, pid, seconds):
     time.sleep(5)
-    asked, cpu = len(plane.audited()), cpu_seconds(scaler)
+    asked, cpu = len(plane.audited()), cpu_seconds(pid)
     time.sleep(seconds)
-    share, requests = (cpu_seconds(scaler) - cpu) / seconds, plane.audited()[asked:]
+    share, requests = (cpu_seconds(pid) - cpu) / seconds, plane.audited()[asked:]
     writes = Counter(r["objectRef"]["resource"] for r in requests if r["verb"] not in ("get", "list", "watch"))
-    print(f"quiet: {share:.2%} of a core over {seconds} s, {resident_mib(scaler):.0f} MiB; writes: {dict(writes)}")
+    print(f"quiet: {share:.2%} of a core over {seconds} s, {resident_mib(pid):.0f} MiB; writes: {dict(writes)}")
 
 
 def measure_reaction(reaction, trials):
@@ -112,18 +103,18 @@ def measure_reaction(reaction, trials):
     print(f"reaction: {summary(seconds)}")
 
 
-def measure_churn(plane, scaler, reaction, seconds, trials):
-    began, cpu, reactions, memory = time.monotonic(), cpu_seconds(scaler), [], []
+def measure_churn(plane, pid, reaction, seconds, trials):
+    began, cpu, reactions, memory = time.monotonic(), cpu_seconds(pid), [], []
     with ThreadPoolExecutor(1) as thread:
         changes, done = thread.submit(churn, plane, began, seconds), threading.Event()
         changes.add_done_callback(lambda _: done.set())
         while not done.wait(max(seconds / trials, BETWEEN_TRIALS)):
             reactions.append(reaction.trial())
-            memory.append(resident_mib(scaler))
+            memory.append(resident_mib(pid))
     elapsed = time.monotonic() - began
     quarters = " ".join(f"{memory[(len(memory) - 1) * quarter // 4]:.1f}" for quarter in range(5))
     print(f"churn: {changes.result() / seconds:.0f} changes a second for {seconds} s among {BYSTANDERS} pods")
-    print(f"  {(cpu_seconds(scaler) - cpu) / elapsed:.1%} of a core; MiB at the start and each quarter: {quarters}")
+    print(f"  {(cpu_seconds(pid) - cpu) / elapsed:.1%} of a core; MiB at the start and each quarter: {quarters}")
     print(f"  reaction: {summary(reactions)}")
 
 
@@ -156,9 +147,9 @@ def main():
         scaler.wait_ready()
         reaction = Reaction(plane)
         cleanup.callback(reaction.close)
-        measure_quiet(plane, scaler, options.quiet_seconds)
+        measure_quiet(plane, scaler.process.pid, options.quiet_seconds)
         measure_reaction(reaction, options.trials)
-        measure_churn(plane, scaler, reaction, options.churn_seconds, max(options.trials, 2))
+        measure_churn(plane, scaler.process.pid, reaction, options.churn_seconds, max(options.trials, 2))
 
 
 if __name__ == "__main__":
