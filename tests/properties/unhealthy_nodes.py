@@ -44,9 +44,10 @@ class UnhealthyNodes:
             self._clock.at(NOW + rng.uniform(0, period), partial(self._hit_a_node, fault, seconds))
             if seconds == LONG_FAULT:
                 self.planned.add("quarantine" if fault == self._quarantine else "lasting fault")
+        of_new_nodes = [self._reject, self._reject, self._lose_one_gpu, self._report_a_fault, self._press, self._flap]
         for name in world.hardware:
             if rng.random() < 0.2:
-                self._bad_sets[name] = rng.choice([self._reject, self._reject, self._lose_one_gpu])
+                self._bad_sets[name] = rng.choice(of_new_nodes)
                 self.planned.add("bad MachineSet")
         if rng.random() < 0.25:
             world.workloads.submit(builders.pod("filler", owner=FILLER), NOW + rng.uniform(0, period), 600)

@@ -3,7 +3,7 @@
 from typing import ClassVar
 
 from gpu_autoscale.model.reasons import Reason
-from gpu_autoscale.model.text import count, span
+from gpu_autoscale.model.text import span
 
 _SHORT_OF = {"DiskPressure": "disk space", "MemoryPressure": "memory", "PIDPressure": "process IDs"}
 
@@ -15,10 +15,8 @@ class RejectsGpuPods(Reason, frozen=True):
     message: str
 
     def words(self, now: float) -> str:
-        return (
-            f"the kubelet of node {self.node} has rejected {count(self.pods, 'GPU pod')} in a row: "
-            f"{self.message.rstrip('. ')}"
-        )
+        pods = "a GPU pod" if self.pods == 1 else f"{self.pods} GPU pods in a row"
+        return f"the kubelet of node {self.node} has rejected {pods}: {self.message.rstrip('. ')}"
 
 
 class UnhealthyGpus(Reason, frozen=True):

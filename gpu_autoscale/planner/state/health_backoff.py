@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from gpu_autoscale.model.memory import Backoff
 from gpu_autoscale.model.reasons import Reason
+from gpu_autoscale.model.reasons.health import GpuFault, NodePressure, RejectsGpuPods
 from gpu_autoscale.model.reasons.machines import GpusLost
 from gpu_autoscale.planner.deadlines import Deadlines
 from gpu_autoscale.planner.state.cluster import MachineState, NodeGroup
@@ -47,9 +48,23 @@ def _problem_of_new_node(machine: MachineState, group: NodeGroup, now: float) ->
         problem, since = machine.health.problem, machine.health.since
     elif isinstance(machine.failed_because, GpusLost):
         problem, since = machine.failed_because, machine.stage_since
+    elif machine.has_removal_taint and (symptom := _symptom_of_unproven_node(machine)):
+        problem, since = symptom, now
     else:
         return None
     return problem if since < machine.usable_at + NEW_FOR * group.ready_timeout else None
+
+
+def _symptom_of_unproven_node(machine: MachineState) -> Reason | None:
+    """With a short idleTimeout, a node goes before there is enough evidence against it, and so would the next one."""
+    node, memory = machine.node, machine.health_memory
+    if node is None or memory is None or memory.first_work_at or memory.evicted:
+        return None
+    if memory.rejections:
+        return RejectsGpuPods(node.name, len(memory.rejections), memory.rejections[-1].message)
+    if node.gpu_fault:
+        return GpuFault(node.name, node.gpu_fault.type, node.gpu_fault.message)
+    return NodePressure(node.name, node.pressure.type, evicted=False) if node.pressure else None
 
 
 def _is_a_later_attempt(machine: MachineState, backoff: Backoff) -> bool:

@@ -1,10 +1,12 @@
+from functools import partial
+
 import pytest
 
 from gpu_autoscale.model.machines import ProviderError
 from gpu_autoscale.model.pods import Owner
 from tests.builders import machine_set, pending_pod, pod, pool
 from tests.planner.fake_cluster import FakeCluster
-from tests.planner.unhealthy import DAY, evict, flap, lose_one_gpu, offer, reject, set_pressure
+from tests.planner.unhealthy import DAY, evict, flap, lose_one_gpu, offer, reject, report_fault, set_pressure
 
 BOOT = 300
 TRAINER = Owner("Job", "trainer")
@@ -144,3 +146,22 @@ def test_evictions_are_forgotten_after_a_day():
     cluster = evict(FakeCluster().running("a"), "a", owner=TRAINER)
     assert cluster.wait(DAY - 1).memory.evictions
     assert not cluster.wait(1).memory.evictions
+
+
+@pytest.mark.parametrize("symptom", [partial(reject, times=1), report_fault, set_pressure])
+def test_a_short_idle_timeout_does_not_hide_that_every_new_node_is_unhealthy(symptom):
+    cluster, waits = FakeCluster(pool(idle_timeout=20)), []
+    for _ in range(4):
+        waits.append(wait_out_backoff(cluster.add(pending_pod())))
+        name = next_node(cluster)
+        del cluster.pods["pod"]
+        assert symptom(cluster, name).wait(23).settle().machines == {}
+    assert waits == [0, 0, 600 - 3, 3600 - 3]
+
+
+def test_one_rejection_does_not_count_against_a_node_that_has_run_work():
+    cluster = FakeCluster(pool(idle_timeout=20)).add(pending_pod())
+    name = next_node(cluster)
+    cluster.add(pod(node=name, started=cluster.now)).wait(10).pods.clear()
+    assert reject(cluster, name, times=1).wait(30).machines == {}
+    assert cluster.memory.sets["whole"].health_backoff is None
