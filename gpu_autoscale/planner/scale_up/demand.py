@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 HIGHEST_PRIORITY = math.inf
 LOWEST_PRIORITY = -(2**32)  # below that of any pod
+BACKOFF_PRIORITY = LOWEST_PRIORITY + 1  # for a workload in backoff: after other pods, and before spare capacity
 UNJUDGED_PRIORITY = -math.inf  # for a pod that may never be scheduled, and so must not displace spare capacity
 NEW_POD_TIMEOUT = 30  # seconds that a scheduler gets to look at a new pod, and a controller to create the next one
 _QUOTA = re.compile(r"quota|over ?limit|overused|queue.*(capability|headroom)", re.IGNORECASE)

@@ -10,7 +10,7 @@ from gpu_autoscale.model.health import Evictions, FailureCause, KubeletFailure
 from gpu_autoscale.model.pods import Pod
 from gpu_autoscale.model.reasons.health import WorkloadBackingOff
 from gpu_autoscale.planner.deadlines import Deadlines
-from gpu_autoscale.planner.scale_up.demand import Placement
+from gpu_autoscale.planner.scale_up.demand import BACKOFF_PRIORITY, HIGHEST_PRIORITY, Placement
 from gpu_autoscale.planner.state.cluster import ClusterState, NodeGroup
 from gpu_autoscale.planner.workloads import workload_digest
 
@@ -55,6 +55,9 @@ def apply_backoffs(evictions: Iterable[Evictions], placements: Iterable[Placemen
     if backoffs:
         for placement in placements:
             placement.backoff = backoffs.get(workload_digest(placement.pod))
+            # Counted first, it would take the node that was added for another pod, which would then get one more.
+            if placement.backoff and BACKOFF_PRIORITY < placement.demand.priority < HIGHEST_PRIORITY:
+                placement.demand.priority = BACKOFF_PRIORITY
 
 
 def _evicted_pods(state: ClusterState) -> list[tuple[Pod, KubeletFailure, NodeGroup]]:

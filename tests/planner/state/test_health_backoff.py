@@ -107,6 +107,16 @@ def test_a_workload_that_fills_every_disk_backs_off_and_the_pool_does_not():
     assert cluster.said("BackingOff") == []
 
 
+@pytest.mark.parametrize("priority", [0, 100])
+def test_its_replicas_do_not_multiply_the_node_that_another_pod_gets(priority):
+    trainer = {"owner": TRAINER, "gpus": 4, "priority": priority}
+    cluster = FakeCluster().add(pending_pod(**trainer))
+    for _ in range(2):
+        evict(cluster, next_node(cluster), **trainer).wait(605)
+    cluster.add(*(pending_pod(name, **trainer) for name in "xyz"), pending_pod("other")).settle()
+    assert (cluster.replicas, cluster.verdict("other").code) == ({"whole": 1}, "NodeOnItsWay")
+
+
 def test_the_minimum_does_not_hand_that_workload_node_after_node_but_other_pods_get_one():
     cluster = FakeCluster(pool(min_nodes=1, max_nodes=1)).add(pending_pod(owner=TRAINER))
     evict(cluster, next_node(cluster), owner=TRAINER).wait(605)
