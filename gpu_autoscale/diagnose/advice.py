@@ -129,6 +129,12 @@ def _kept_for_minimum(reason: machines.KeptForMinimum) -> Advice:
     return wait("It can go when that window of the pool's schedule closes.")
 
 
+def _failed_machines_stay(reason: machines.FailedMachinesStay) -> Advice:
+    if isinstance(reason.because, machines.OnlyScalesToZero):
+        return act("Turn on autoRepair for the node group, or delete the failed Machines, so that they are remade.")
+    return advice_on(reason.because)
+
+
 _BY_REASONS: dict[tuple[type[Reason], ...], Advice | Callable[[Any], Advice]] = {
     (pods.FitsNow, pods.Nominated): wait("Wait a moment. Do not add a node."),
     (pods.NodeOnItsWay,): wait("Do not add a node. This one has room for the pod, which will start by itself."),
@@ -235,6 +241,11 @@ _BY_REASONS: dict[tuple[type[Reason], ...], Advice | Callable[[Any], Advice]] = 
         "Let the rollout finish. If it replaces Machines only on deletion, delete the old ones."
     ),
     (machines.OnlyScalesToZero,): wait("Nothing. Several small node groups in one pool would give nodes back sooner."),
+    (machines.FailedMachinesStay,): _failed_machines_stay,
+    (machines.RemadeTooFast,): act(
+        "Pause the MachineHealthCheck for a minute, with the annotation cluster.x-k8s.io/paused. A Machine API "
+        "MachineSet whose deletePolicy is Random or Newest does not have this problem."
+    ),
     (machines.GpusLost,): act("Look at the driver and device plugin pods on the node.", f"{PLUGIN} doctor"),
     (health.RejectsGpuPods, health.UnhealthyGpus, health.GpuFault): lambda r: for_broken_gpu(r.node),
     (health.GpusFlapping,): lambda r: act(

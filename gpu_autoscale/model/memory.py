@@ -17,6 +17,7 @@ class MachineMemory(Frozen, frozen=True, kw_only=True, rename="camel"):
     idle_since: float | None = None
     bought_for: str = ""  # Pod or Gang; Lost when it only replaces a node that vanished
     failure: str = ""  # the stage in which it was given up
+    remade: int = 0  # how many Machines have been made in its place since then
     furthest_stage: str = ""  # of bring-up, by this machine or one that it replaces; empty once it has been usable
     progress_at: float = 0  # when it reached that stage, or when an update of its node ended
     updating_since: float = 0

@@ -76,6 +76,7 @@ def _group_memory(group: NodeGroup, state: ClusterState, up: ScaleUp, down: Scal
             idle_since=_idle_since(machine, down),
             bought_for=up.bought_for(machine),
             failure=machine.failure,
+            remade=machine.remade if machine.failure else 0,
             pod_start_timed=machine.name in pod_starts.timed,
             furthest_stage="" if machine.usable_at else machine.furthest_stage,
             progress_at=0 if machine.in_service else machine.progress_at,

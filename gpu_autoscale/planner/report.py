@@ -35,7 +35,8 @@ def _pool_report(pool: PoolState, state: ClusterState, up: ScaleUp, down: ScaleD
     if pool.too_many_unhealthy:
         problems.append(pool.too_many_unhealthy)
     for group in pool.groups:
-        for problem in (group.shape_problem, group.advice_only_reason, backoff_reason(group)):
+        stuck = down.problems.get(group.name)
+        for problem in (group.shape_problem, group.advice_only_reason, backoff_reason(group), stuck):
             if problem and not isinstance(problem, AdviseMode) and problem not in problems:
                 problems.append(problem)
         if group.template and group.template.altered:

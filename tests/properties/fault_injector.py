@@ -10,6 +10,7 @@ from gpu_autoscale.model.memory import Memory, Scratch
 from gpu_autoscale.model.nodes import REMOVAL_TAINT
 from gpu_autoscale.model.pods import Owner
 from gpu_autoscale.model.pools import Mode
+from gpu_autoscale.model.reasons.machines import FailedMachinesStay, RemadeTooFast
 from gpu_autoscale.planner.plan import plan
 from gpu_autoscale.simulator.cluster.hardware import Fault
 from gpu_autoscale.simulator.replay.scaler import SimulatedScaler
@@ -72,6 +73,12 @@ class FaultInjector:
         if self._health_check and after and after.error and not (before and before.error):
             self.clock.after(self.random.choice([0.1, 5]), lambda: self.world.cloud.delete(after.name))
 
+    def follow_advice(self, decided):
+        """No scaler can safely get ahead of every health check. An administrator pauses it, once a pool says so."""
+        stuck = (each for pool in decided.pools for each in pool.problems if isinstance(each, FailedMachinesStay))
+        if any(isinstance(each.because, RemadeTooFast) for each in stuck):
+            self._health_check = self.world.obstacles.quick_health_check = False
+
     def _inject(self, fault):
         machines = [machine for machine in self.cluster.machines.values() if self._may_be_hit(machine)]
         if machines:
@@ -91,6 +98,8 @@ class FaultInjector:
 
     def _interrupt(self, name):
         self.interrupted.add(name)
+        if not self.cluster.machines[name].usable_at:
+            self.world.faulty_machines.add(name)
         self.world.cloud.interrupt(name)
 
     def _lose_gpus(self, name):
@@ -169,6 +178,7 @@ class FaultyScaler(SimulatedScaler):
         self._previous_snapshot = self._checker.last_snapshot = snapshot
         decided = plan(snapshot, clock.now)
         self._checker.check_slow_nodes_were_kept(decided)
+        self._faults.follow_advice(decided)
         return decided
 
     def write(self, action):

@@ -207,7 +207,7 @@ class InvariantChecker:
                 faulty = [name for name in self.world.faulty_machines if name.startswith(f"{machine.machine_set}-")]
                 replaces_one = faulty and remembered.requested_at < machine.created - 10
                 young = self.cluster.clock.now - machine.created < READY_TIMEOUT
-                lost_its_gpus = machine.node in self.cluster.nodes and _accelerators(self.cluster.nodes[machine.node])
+                lost_its_gpus = self._has_gpus(machine)
                 excused = (
                     young or replaces_one or lost_its_gpus or self.lagging or machine.name in self.world.faulty_machines
                 )
@@ -232,6 +232,7 @@ class InvariantChecker:
     def check_idle(self, plan):
         """With no work left, each pool is at its minimum or says what keeps each node, and nothing is half done."""
         reports = {m.name: m for pool in plan.pools for each in pool.machine_sets for m in each.machines}
+        stuck = {each.machine_set for pool in plan.pools for each in pool.problems if each.code == "FailedMachinesStay"}
         for pool in self.cluster.pools.values():
             if any(name in self.world.always_failing for name in pool.machine_sets) and (
                 pool.min_nodes or pool.spare_gpus
@@ -255,9 +256,8 @@ class InvariantChecker:
                 node = self.cluster.nodes.get(machine.node)
                 clean = node and not {REMOVAL_TAINT, UNHEALTHY_TAINT} & set(node.taints) and not machine.marked
                 if node is None and self.world.kind == "NodePool":  # a dead machine can go only with all the others
-                    clean = any(
-                        each.node in self.cluster.nodes for each in self.cluster.machines_of(machine.machine_set)
-                    )
+                    others = self.cluster.machines_of(machine.machine_set)
+                    clean = any(each.node in self.cluster.nodes for each in others) and machine.machine_set in stuck
                 require(clean, "nothing left behind", f"{machine.name} is tainted, marked or dead")
             for name in pool.machine_sets:
                 require(not self.cluster.machine_sets[name].removal, "nothing left behind", f"an intent on {name}")
@@ -266,10 +266,13 @@ class InvariantChecker:
 
     def _kept_in_node_pools(self, pool, machines, held):
         """A NodePool stays whole if one of its nodes is held, or if the pool would be too small without it."""
-        sizes = Counter(machine.machine_set for machine in machines)
+        working = Counter(machine.machine_set for machine in machines if self._has_gpus(machine))
         kept = {machine.machine_set for machine in held}
-        kept |= {name for name, size in sizes.items() if len(machines) - size < pool.min_nodes + pool.spare_gpus}
+        kept |= {name for name, size in working.items() if working.total() - size < pool.min_nodes + pool.spare_gpus}
         return [machine for machine in machines if machine.machine_set in kept]
+
+    def _has_gpus(self, machine):
+        return machine.node in self.cluster.nodes and _accelerators(self.cluster.nodes[machine.node]) > 0
 
     def _check_minimum_is_met(self, pool):
         if all(map(self.world.may_resize, pool.machine_sets)) and self._gpus_left() == math.inf:

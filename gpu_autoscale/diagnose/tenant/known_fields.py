@@ -36,8 +36,8 @@ _ACCOUNTED_FOR = {
     ScalingRules: """can_pick_machine deleting_count_as_replicas nodeless_go_first newcomers_go_first
         ties_with_mark_after delete_policy""",
     MachineState: """name group_name resource node previous pods gpu_pods gpus gpus_used stage stage_since
-        requested_at usable_at just_became_usable bought_for failure furthest_stage progress_at updating_since
-        failed_because health health_memory""",
+        requested_at usable_at just_became_usable bought_for failure remade furthest_stage progress_at
+        updating_since failed_because health health_memory""",
     Shape: """fingerprint allocatable accelerators devices gpus labels taints daemons mig_profiles slices_as_gpus
         shared one_per_container device_memory sources""",
     Policy: "max_gpus max_hourly_cost max_monthly_cost min_pod_priority",

@@ -224,6 +224,23 @@ class OnlyScalesToZero(Reason, frozen=True):
         )
 
 
+class RemadeTooFast(Reason, frozen=True):
+    def words(self, now: float) -> str:
+        return (
+            "something, such as a MachineHealthCheck, deletes each one before it is safe to lower replicas, and "
+            "another is made in its place"
+        )
+
+
+class FailedMachinesStay(Reason, frozen=True):
+    warning: ClassVar[bool] = True
+    machine_set: str
+    because: Reason
+
+    def words(self, now: float) -> str:
+        return f"the failed machines of {group_words(self.machine_set)} cannot be removed: {self.because.words(now)}"
+
+
 class RemovalStarted(Reason, frozen=True):
     because: Reason
 

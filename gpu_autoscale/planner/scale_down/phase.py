@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from gpu_autoscale.model.plan import Event, Resize, Step
+from gpu_autoscale.model.reasons import Reason
 from gpu_autoscale.planner.deadlines import Deadlines
 from gpu_autoscale.planner.events import event_on
 from gpu_autoscale.planner.scale_down import candidates, removal
@@ -14,6 +15,7 @@ from gpu_autoscale.planner.scale_down.blockers import Blockers
 from gpu_autoscale.planner.scale_down.consolidation import Consolidation, consolidate
 from gpu_autoscale.planner.scale_down.moves import Moves
 from gpu_autoscale.planner.scale_down.status import RemovalStatus
+from gpu_autoscale.planner.scale_down.stuck import why_failed_machines_stay
 from gpu_autoscale.planner.scale_down.unhealthy import unhealthy_machines
 from gpu_autoscale.planner.scale_up.phase import ScaleUp
 from gpu_autoscale.planner.state.cluster import ClusterState, MachineState, NodeGroup
@@ -29,6 +31,7 @@ class ScaleDown:
     events: Sequence[Event]
     next_deadline: float | None
     consolidation: Consolidation
+    problems: Mapping[str, Reason]  # by node group
     # What the next plan needs, by node group:
     marked_since: Mapping[str, float]
     unmarked_at: Mapping[str, float]
@@ -53,11 +56,14 @@ def scale_down(state: ClusterState, up: ScaleUp) -> ScaleDown:
 
     # 2. One protocol that removes it. Groups with nothing due take part too, as they may have a removal to undo.
     resizes, steps, marked_since = [], [], {}
+    problems: dict[str, Reason] = {}
     unmarked_at = dict(state.snapshot.memory.scratch.unmarked_at)
     for group in state.groups.values():
         due = {each: reason for each in group.machines if (reason := statuses.get(each, _IN_USE).due_because)}
         batch = choose_batch(group, due, scaling_up=group.name in up.nodes_to_add, now=state.now, deadlines=deadlines)
         statuses |= _held_back(batch, statuses, state.now)
+        if problem := why_failed_machines_stay(group, batch, state.now, deadlines):
+            problems[group.name] = problem
         if batch.removing:
             resizes.append(_resize(group, batch))
         progress = removal.advance(group, batch.removing if group.writable else {}, statuses, state, deadlines)
@@ -75,6 +81,7 @@ def scale_down(state: ClusterState, up: ScaleUp) -> ScaleDown:
         steps=steps,
         events=[*_failure_events(state), *consolidation.events],
         consolidation=consolidation,
+        problems=problems,
         next_deadline=deadlines.earliest,
         marked_since=marked_since,
         unmarked_at=unmarked_at,

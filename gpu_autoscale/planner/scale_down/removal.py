@@ -10,6 +10,7 @@ A group that cannot be told which Machine to delete gets no marks, and its repli
 Cancelling rewrites the intent first, so that a write of replicas still in flight fails on its resourceVersion.
 """
 
+import math
 from collections.abc import Iterable, Mapping
 
 from gpu_autoscale.model.actions import Action, Evict, MarkMachine, Recheck, SetTaints, WriteNodeGroup
@@ -138,10 +139,18 @@ def _end_of_wait(group: NodeGroup, removing: Removing, marked_since: float, scra
     nodeless = not any(machine.node_name for machine in removing)
     # The controller goes by the Machine's link to its Node, so to it a busy but unlinked machine looks nodeless too.
     unlinked = any(each.node and each.resource and not each.resource.node for each in group.machines)
-    nodeless_go_first = group.spec.rules.nodeless_go_first or len(removing) == group.replicas
-    if nodeless and nodeless_go_first and not unlinked:
+    if nodeless and not unlinked and _nodeless_go_first(group, removing):
         return scratch.unmarked_at.get(group.name, 0) + REMOVAL_WAIT
     return marked_since + REMOVAL_WAIT
+
+
+def _nodeless_go_first(group: NodeGroup, removing: Removing) -> bool:
+    rules = group.spec.rules
+    if rules.nodeless_go_first or len(removing) == group.replicas:
+        return True
+    going = [each.resource.created for each in removing if each.resource]
+    staying = [each.resource.created for each in group.machines if each.resource and each not in removing]
+    return rules.newcomers_go_first and min(going, default=math.inf) > max(staying, default=0)
 
 
 def _evict(removing: Removing) -> Step | None:

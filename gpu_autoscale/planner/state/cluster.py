@@ -48,7 +48,8 @@ class MachineState(Frozen, frozen=True, kw_only=True, eq=False):
     just_became_usable: bool = False
     bought_for: str = ""  # cleared once it runs work
     failure: str = ""  # the stage in which it was given up
-    furthest_stage: str = ""  # these three are as in MachineMemory
+    remade: int = 0  # these four are as in MachineMemory
+    furthest_stage: str = ""
     progress_at: float = 0
     updating_since: float = 0
     failed_because: Reason | None = None  # why it will never, or no longer, count as capacity

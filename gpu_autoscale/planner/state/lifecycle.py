@@ -86,6 +86,7 @@ def _from_resource(resource: Machine, group: NodeGroup, objects: ClusterObjects)
         usable_at=resource.usable_at or (previous.usable_at if previous else 0),
         bought_for=previous.bought_for if previous and not gpu_pods else "",
         failure=previous.failure if previous else "",
+        remade=previous.remade if previous else 0,
         furthest_stage=previous.furthest_stage if previous else "",
         progress_at=previous.progress_at if previous else 0,
         updating_since=previous.updating_since if previous else 0,

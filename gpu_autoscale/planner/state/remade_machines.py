@@ -75,6 +75,7 @@ def _successor(machine: MachineState, old_name: str, old: MachineMemory, objects
         updating_since=old.updating_since,
         bought_for=old.bought_for,
         failure=old.failure,
+        remade=old.remade + 1 if old.failure and machine.resource else old.remade,
         failed_because=deleted,
     )
 

@@ -206,7 +206,7 @@ def test_a_cancelled_scale_down_says_what_now_keeps_the_node():
 
 @pytest.mark.parametrize(
     ("policy", "busy_nodes", "waits"),
-    [("Random", 1, False), ("Newest", 1, True), ("Oldest", 1, True), ("Newest", 0, False), ("Oldest", 0, False)],
+    [("Random", 1, False), ("Newest", 1, False), ("Oldest", 1, True), ("Newest", 0, False), ("Oldest", 0, False)],
 )
 def test_the_wait_is_skipped_only_if_the_controller_picks_the_failed_machine_without_its_mark(
     policy, busy_nodes, waits
