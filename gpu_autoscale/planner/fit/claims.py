@@ -13,7 +13,7 @@ from gpu_autoscale.model.devices import Device, DeviceChoice, DeviceClaim, Devic
 from gpu_autoscale.model.pods import DeviceClaimRef, Pod
 from gpu_autoscale.model.reasons import Reason
 from gpu_autoscale.model.reasons.misfits import ClaimElsewhere, DevicesPresumed, MissingObject, SelectorNotEvaluated
-from gpu_autoscale.model.shapes import LearnedShape, Shape
+from gpu_autoscale.model.shapes import Shape
 from gpu_autoscale.model.snapshot import Snapshot
 from gpu_autoscale.planner.fit.allocation import DeviceRequest, choose_devices, may_match, why_not_allocatable
 from gpu_autoscale.planner.fit.budget import OverBudget, WorkloadBudget
@@ -109,7 +109,7 @@ class ResourceClaims:
 
     def devices_of(self, shape: Shape) -> tuple[Device, ...]:
         """Until a node has shown otherwise, a shape is presumed to publish its GPUs through their vendor's driver."""
-        if shape.devices or not self._devices.classes or shape.shared or shape.fingerprint in self._learned_shapes:
+        if shape.devices or not self._devices.classes or shape.shared or shape.learned:
             return shape.devices
         for_pods = [resource for resource in shape.accelerators if not is_vm_resource(resource)]
         vendor_domains = tuple(f".{resource.partition('/')[0]}" for resource in for_pods)
@@ -250,18 +250,14 @@ class ResourceClaims:
     def _known_accelerators(self) -> list[Device]:
         """The devices that pools declare or have learned, and one from each node that publishes any."""
         declared = [device for pool in self._snapshot.pools for device in pool.node.devices]
-        learned = [device for shape in self._learned_shapes.values() for device in shape.devices]
+        shapes = (memory.learned for memory in self._snapshot.memory.sets.values())
+        learned = [device for shape in shapes if shape for device in shape.devices]
         published = [devices[0] for devices in self._devices.by_node.values() if devices]
         return [*dict.fromkeys(declared + learned), *published]
 
     @cached_property
     def _accelerator_drivers(self) -> set[str]:
         return {device.driver for device in self._known_accelerators}
-
-    @cached_property
-    def _learned_shapes(self) -> dict[str, LearnedShape]:
-        shapes = (memory.learned for memory in self._snapshot.memory.sets.values())
-        return {shape.fingerprint: shape for shape in shapes if shape}
 
     @cached_property
     def _allocated_in_cluster(self) -> set[tuple[str, str, str]]:

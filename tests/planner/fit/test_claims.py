@@ -2,11 +2,10 @@ import pytest
 
 from gpu_autoscale.model.base import FrozenMap
 from gpu_autoscale.model.devices import AllocatedDevice, Device, DeviceChoice, DeviceClaim, DeviceClass, Devices
-from gpu_autoscale.model.memory import Memory, NodeGroupMemory
 from gpu_autoscale.model.pods import DeviceClaimRef, NodeTerm
 from gpu_autoscale.model.reasons import misfits
 from gpu_autoscale.model.selectors import Requirement
-from gpu_autoscale.model.shapes import LearnedShape, ShapeOverride
+from gpu_autoscale.model.shapes import ShapeOverride
 from gpu_autoscale.planner.fit.budget import WorkloadBudget
 from gpu_autoscale.planner.fit.device_selectors import passes
 from tests.builders import NOW, node, pending_pod, pod, pool
@@ -158,14 +157,18 @@ def test_a_selector_that_cannot_be_evaluated_passes_as_a_guess():
     assert fitter.is_guess(requirements, known) == misfits.SelectorNotEvaluated(selector)
 
 
-def test_devices_are_presumed_only_until_a_node_has_shown_none():
+def test_devices_are_presumed_before_a_node_has_been_seen():
     unseen, requested = shape(fingerprint="f"), devices(claim(choice()))
     fitter = fitter_of(devices=requested)
     assert on_new(pod_with_claim(), unseen, devices=requested) is None
     assert fitter.is_guess(fitter.requirements_of(pod_with_claim()), unseen) == misfits.DevicesPresumed(NVIDIA)
     assert fitter.new_node("new", unseen).gpus == 4
-    seen = Memory(sets={"whole": NodeGroupMemory(learned=LearnedShape(fingerprint="f"))})
-    assert on_new(pod_with_claim(), unseen, devices=requested, memory=seen) == misfits.NoDevicesKnown(NVIDIA)
+
+
+def test_a_pool_whose_node_showed_no_devices_is_not_woken_for_a_claim():
+    cluster = FakeCluster(devices=devices(claim(choice()))).running("a").wait(700)
+    assert cluster.replicas == {} and cluster.add(pod_with_claim(build=pending_pod)).settle().replicas == {}
+    assert [each.reason for each in cluster.verdict().rejections] == [misfits.NoDevicesKnown(NVIDIA)]
 
 
 @pytest.mark.parametrize(("declared", "shared", "added"), [(2, False, 3), (0, False, 1), (1, True, 1)])
