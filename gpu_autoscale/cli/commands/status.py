@@ -39,9 +39,10 @@ def command(source: options.ReadOptions, output: str | None, watch: bool) -> Non
             report = status(reading.analyse(), None if source.all_namespaces else source.namespace)
         show(report, output, again=watch)
 
-    look()
     if watch:
         _keep_looking(look)
+    else:
+        look()
 
 
 def _keep_looking(look: Callable[[], None]) -> None:
@@ -49,6 +50,7 @@ def _keep_looking(look: Callable[[], None]) -> None:
     from gpu_autoscale.cluster.errors import ApiError
 
     with suppress(KeyboardInterrupt):
+        look()
         while True:
             time.sleep(WATCH_EVERY)
             try:
