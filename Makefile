@@ -11,7 +11,7 @@ demo: .venv/.product
 
 # Each worker has a control plane of its own. The tests mostly wait, so there are more workers than cores.
 test: .venv/.tools
-	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder
 
 lint: .venv/.tools
 	$(BIN)/ruff format --check

@@ -3,6 +3,9 @@
 import json
 import os
 import re
+import select
+import shlex
+import signal
 import subprocess
 import sys
 from datetime import date, timedelta
@@ -66,14 +69,25 @@ class Reader:
         for example, name in self.names.items():
             line = re.sub(rf"\b(?:{example})\b", name, line)
         if "--watch" in line:
-            line = f"timeout --preserve-status --signal INT 6 {line}"
-        shell = ["bash", "-o", "pipefail", "-c", line]
-        done = subprocess.run(shell, cwd=self.folder, env=self.env, capture_output=True, text=True, timeout=300)
+            done = self._interrupts(line)
+        else:
+            shell = ["bash", "-o", "pipefail", "-c", line]
+            done = subprocess.run(shell, cwd=self.folder, env=self.env, capture_output=True, text=True, timeout=300)
         finds_something = re.search(r"gpu-autoscale (doctor|why|fit)|\| grep", line)
         assert done.returncode in ((0, 1) if finds_something else (0,)), f"{line}\n{done.stdout}{done.stderr}"
         assert "Traceback" not in done.stderr
         print(f"$ {line}\n{done.stdout[:3000]}{done.stderr}")
         return done.stdout
+
+    def _interrupts(self, line):
+        """Presses Ctrl-C once the command has printed something."""
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        with subprocess.Popen(shlex.split(line), cwd=self.folder, env=self.env, text=True, **pipes) as process:
+            select.select([process.stdout], [], [], 300)
+            process.send_signal(signal.SIGINT)
+            stdout, stderr = process.communicate(timeout=60)
+        assert stdout, f"{line}\n{stderr}"
+        return subprocess.CompletedProcess(line, process.returncode, stdout, stderr)
 
 
 @pytest.fixture

@@ -80,9 +80,9 @@ def fall_back_from_spot(cluster, reader):
     spot = story.machine_set("spot", labels={INTERRUPTIBLE: ""}, provider={"spotMarketOptions": {}})
     story.machine_set("on-demand")
     reader.types(*commands_of("Spot, with on-demand as the fallback"))
-    story.submit("cheap", 4)
+    # One after the other: the scheduler gives a pod that may run on either whichever node is usable first.
+    assert story.run("cheap", 4).startswith("batch-spot")
     story.submit("careful", 4, **yaml.safe_load(FILES["on-demand-only.yaml"]))
-    assert story.until_running("cheap").startswith("batch-spot")
     assert story.until_running("careful").startswith("batch-on-demand")
     spot.faults = ["stockout"]
     assert story.run("unlucky", 4).startswith("batch-on-demand")
