@@ -11,6 +11,7 @@ from gpu_autoscale.diagnose.health import for_broken_gpu, for_evicted_workload, 
 from gpu_autoscale.diagnose.wording import PLUGIN, sentence
 from gpu_autoscale.model.gpu_stack import MIG_PREFIX
 from gpu_autoscale.model.machines import HIVE
+from gpu_autoscale.model.nodes import ZONE
 from gpu_autoscale.model.quantities import CPU, MEMORY
 from gpu_autoscale.model.reasons import (
     Reason,
@@ -69,6 +70,16 @@ def _no_room(reason: misfits.NoRoom) -> Advice:
             f"oc describe daemonset {name} -n {namespace}",
         )
     return act(f"Ask for {what}, or add larger nodes. The system and DaemonSets take part of every node.")
+
+
+def _volume_elsewhere(reason: misfits.VolumeElsewhere) -> Advice:
+    cure = "Add a node group in the volume's zone to the pool, or move the data."
+    if reason.has is None and reason.requirement and reason.requirement.key.endswith("/zone"):
+        return act(
+            "A node group whose template names no zone can declare it in the annotation "
+            f"capacity.cluster-autoscaler.kubernetes.io/labels: {ZONE}=ZONE. {cure}"
+        )
+    return act(cure)
 
 
 def _held_by_pod(reason: machines.HeldByPod) -> Advice:
@@ -184,7 +195,7 @@ _BY_REASONS: dict[tuple[type[Reason], ...], Advice | Callable[[Any], Advice]] = 
     (misfits.NoTopologyLabel, misfits.AffinityUnmet, misfits.AntiAffinityConflict, misfits.SpreadTooUneven): act(
         "Loosen the pod's affinity or topology spread, or add nodes where it would be met."
     ),
-    (misfits.VolumeElsewhere,): act("Add a MachineSet in the volume's zone to the pool, or move the data."),
+    (misfits.VolumeElsewhere,): _volume_elsewhere,
     (misfits.VolumeInUse,): lambda r: act(f"Wait for pod {r.pod} to end, or give this one a claim of its own."),
     (misfits.VolumeNotBound,): lambda r: act(f"Find out why claim {r.claim} has no volume: its Events will say."),
     (misfits.MissingObject,): lambda r: act(f"Create {r.kind} {r.name}, or correct its name in the pod."),

@@ -66,7 +66,8 @@ class Template(Frozen, frozen=True, kw_only=True, cache_hash=True):
     platform: str = ""  # AWS, Azure, GCP, VSphere, IBMCloud or BareMetal
     instance_type: str = ""
     region: str = ""
-    zone: str = ""
+    zone: str = ""  # as in a node's label
+    zone_number: str = ""  # on Azure, where the template has no region to put in front of it
     spot: bool = False
     prepaid: bool = False
     labels: FrozenMap[str] = EMPTY

@@ -7,7 +7,7 @@ from gpu_autoscale.model.health import NodeCondition
 from gpu_autoscale.model.quantities import Resources
 
 DOMAIN = "gpu-autoscale.io"
-ZONE, HOSTNAME = "topology.kubernetes.io/zone", "kubernetes.io/hostname"
+REGION, ZONE, HOSTNAME = "topology.kubernetes.io/region", "topology.kubernetes.io/zone", "kubernetes.io/hostname"
 KARPENTER_POOL = "karpenter.sh/nodepool"  # the label of a node that Karpenter manages
 # The conditions that they mirror.
 PRESSURE_TAINTS = {

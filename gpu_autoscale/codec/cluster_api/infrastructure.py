@@ -14,8 +14,8 @@ from gpu_autoscale.model.machines import Template
 from gpu_autoscale.model.quantities import CPU, DISK, GIB, MEMORY, MIB
 
 _NVIDIA = 0x10DE  # its PCI vendor ID
-# The failure domain is the zone, which starts with the region. On Azure it is a bare number, and on vSphere the name
-# of an object, so neither gives a node's zone label.
+# The failure domain is the zone, which starts with the region. On Azure it is a bare number. On vSphere it is the name
+# of an object, which does not give a node's zone label.
 _REGION_OF_ZONE = {"AWS": re.compile(r"[a-z]+(-[a-z]+)+-[0-9]+"), "GCP": re.compile(r"[a-z]+-[a-z]+[0-9]+")}
 
 
@@ -156,6 +156,8 @@ TEMPLATE_KINDS = {
 
 
 def in_failure_domain(machine: Template, failure_domain: str) -> Template:
+    if machine.platform == "Azure":
+        return msgspec.structs.replace(machine, zone_number=failure_domain)
     pattern = _REGION_OF_ZONE.get(machine.platform)
     region = pattern.match(failure_domain) if pattern else None
     return msgspec.structs.replace(machine, zone=failure_domain, region=region[0]) if region else machine

@@ -101,8 +101,9 @@ def _template(wire: _NodePool) -> Template:
     if spec.arch:
         labels["kubernetes.io/arch"] = spec.arch
     taints = tuple(taint.to_model() for taint in spec.taints)
+    placed_by = spec.platform.aws.subnet if spec.platform.aws else machine.zone or machine.zone_number
     fingerprint = digest(
-        (machine.platform, machine.instance_type, machine.zone, machine.spot, machine.capacity, machine.gpus),
+        (machine.platform, machine.instance_type, placed_by, machine.spot, machine.capacity, machine.gpus),
         labels,
         sorted((taint.key, taint.value, taint.effect) for taint in taints),
     )

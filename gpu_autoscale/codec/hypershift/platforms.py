@@ -1,5 +1,7 @@
 """What a NodePool's platform says about the machine that it makes."""
 
+from typing import Any
+
 import msgspec
 
 from gpu_autoscale.codec.meta import Wire
@@ -30,10 +32,12 @@ class _AwsPlatform(Wire):
     instance_type: str = ""
     root_volume: _PoolDisk = msgspec.field(default_factory=_PoolDisk)
     placement: _AwsPlacement = msgspec.field(default_factory=_AwsPlacement)
+    subnet: dict[str, Any] = {}  # an ID or filters
 
 
 class _AzurePlatform(Wire):
     vm_size: str = ""
+    availability_zone: str = ""
     os_disk: _PoolDisk = msgspec.field(default_factory=_PoolDisk)
 
 
@@ -68,7 +72,7 @@ class NodePoolPlatform(Wire):
 
 
 def machine_of(platform: NodePoolPlatform) -> Template:
-    """Only on GCP does a NodePool name its zone. Elsewhere that is learned from a node."""
+    """On AWS a NodePool names only a subnet, so its zone is declared, or learned from a node."""
     if aws := platform.aws:
         reservation = aws.placement.capacity_reservation
         market = aws.placement.market_type or reservation.market_type
@@ -81,7 +85,9 @@ def machine_of(platform: NodePoolPlatform) -> Template:
         )
     if azure := platform.azure:
         disk = positive({DISK: azure.os_disk.size_gib * GIB})
-        return Template(platform="Azure", instance_type=azure.vm_size, capacity=disk)
+        return Template(
+            platform="Azure", instance_type=azure.vm_size, zone_number=azure.availability_zone, capacity=disk
+        )
     if gcp := platform.gcp:
         return Template(
             platform="GCP",

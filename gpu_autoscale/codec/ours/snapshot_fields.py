@@ -234,8 +234,8 @@ _INFRASTRUCTURE = dict.fromkeys(InfrastructureSpec.__struct_encode_fields__) | {
 }
 _NODE_POOL_PLATFORM = _fields(
     "type",
-    aws=_fields("instanceType", rootVolume=_fields("size"), placement=_fields("marketType capacityReservation")),
-    azure=_fields("vmSize", osDisk=_fields("sizeGiB")),
+    aws=_fields("instanceType subnet", rootVolume=_fields("size"), placement=_fields("marketType capacityReservation")),
+    azure=_fields("vmSize availabilityZone", osDisk=_fields("sizeGiB")),
     gcp=_fields("machineType zone provisioningModel", bootDisk=_fields("diskSizeGB")),
     kubevirt=_fields("compute hostDevices"),
 )

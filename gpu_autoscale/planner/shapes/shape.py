@@ -9,7 +9,7 @@ from gpu_autoscale.catalog.instances import platform_labels
 from gpu_autoscale.model.base import FrozenMap, Labels
 from gpu_autoscale.model.gpu_stack import GpuStack
 from gpu_autoscale.model.machines import INTERRUPTIBLE, NodeGroupSpec, Template
-from gpu_autoscale.model.nodes import ZONE, Taint
+from gpu_autoscale.model.nodes import REGION, ZONE, Taint
 from gpu_autoscale.model.pods import Pod
 from gpu_autoscale.model.quantities import CPU, MEMORY
 from gpu_autoscale.model.reasons import Reason
@@ -25,7 +25,7 @@ from gpu_autoscale.planner.shapes.hardware import SourcedAmount, hardware_of, wi
 from gpu_autoscale.planner.shapes.identity_key import IdentityKey
 from gpu_autoscale.planner.shapes.mig import UnknownLayout, layout_name
 from gpu_autoscale.planner.shapes.resources import is_vendor_resource
-from gpu_autoscale.planner.shapes.surroundings import WorkerSettings, daemons_on, worker_settings
+from gpu_autoscale.planner.shapes.surroundings import WorkerSettings, daemons_on, in_cluster_region, worker_settings
 
 _NODE_LABELS = {
     "kubernetes.io/os": "linux",
@@ -34,7 +34,7 @@ _NODE_LABELS = {
     f"{ROLE}worker": "",
     "node.kubernetes.io/instance-type": "{instance_type}",
     "beta.kubernetes.io/instance-type": "{instance_type}",
-    "topology.kubernetes.io/region": "{region}",
+    REGION: "{region}",
     "failure-domain.beta.kubernetes.io/region": "{region}",
     ZONE: "{zone}",
     "failure-domain.beta.kubernetes.io/zone": "{zone}",
@@ -45,7 +45,7 @@ def shape_of(
     group_spec: NodeGroupSpec, override: ShapeOverride, learned: LearnedShape | None, snapshot: Snapshot
 ) -> Shape | Reason:
     """Called for every node group in every plan, so each step below is cached on what it depends on."""
-    template, stack = group_spec.template, snapshot.gpu_stack
+    template, stack = in_cluster_region(group_spec.template, snapshot.nodes), snapshot.gpu_stack
     if learned and learned.fingerprint != configuration_fingerprint(template, stack):
         learned = None
     workers = worker_settings(snapshot.nodes)
@@ -102,7 +102,7 @@ def _without_daemons(
     # that a wrong guess causes one scale-up at most.
     guessed_labels = {}
     if not learned:
-        platform = _fill_from_template(platform_labels().get(template.platform, {}), template)
+        platform = _fill_from_template(platform_labels().get(template.platform, {}), template, declared)
         guessed_labels = {**platform, **workers.labels, **found.labels}
     sources = {resource: sourced.source for resource, sourced in amounts.items()} | {"gpus": found.gpus.source}
     if learned:
@@ -124,14 +124,16 @@ def _without_daemons(
     return with_accelerator_details(shape, found.model, stack)
 
 
-def _fill_from_template(patterns: Labels, template: Template) -> dict[str, str]:
-    return fill_labels(patterns, instance_type=template.instance_type, region=template.region, zone=template.zone)
+def _fill_from_template(patterns: Labels, template: Template, declared: Labels) -> dict[str, str]:
+    """Where the template has no zone, one declared zone label gives the others, such as the CSI driver's."""
+    zone = template.zone or declared.get(ZONE, "")
+    return fill_labels(patterns, instance_type=template.instance_type, region=template.region, zone=zone)
 
 
 def _labels(template: Template, declared: Labels, guessed: Labels) -> FrozenMap[str]:
     spot = {INTERRUPTIBLE: ""} if template.spot else {}
     labels = {
-        **_fill_from_template(_NODE_LABELS, template),
+        **_fill_from_template(_NODE_LABELS, template, declared),
         **spot,
         **hardware_of(template).labels,
         **guessed,

@@ -1,12 +1,15 @@
-"""What a new node takes from the cluster that it joins: the workers' settings, and the DaemonSets."""
+"""What a new node takes from the cluster that it joins: the region, the workers' settings, and the DaemonSets."""
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import islice
 
+from msgspec.structs import replace
+
 from gpu_autoscale.model.base import EMPTY, Frozen, FrozenMap, Labels
 from gpu_autoscale.model.gpu_stack import NFD
-from gpu_autoscale.model.nodes import Node, Taint
+from gpu_autoscale.model.machines import Template
+from gpu_autoscale.model.nodes import REGION, Node, Taint
 from gpu_autoscale.model.pods import Needs, Owner, Pod, Toleration
 from gpu_autoscale.model.quantities import CPU, MEMORY, MIB
 from gpu_autoscale.planner.fit.matching import node_matches, tolerates
@@ -14,6 +17,7 @@ from gpu_autoscale.planner.shapes.allocatable import ROLE, is_auto_sized
 from gpu_autoscale.planner.shapes.identity_key import IdentityKey
 
 _NODES_TO_SAMPLE = 16
+_ONE_REGION = ("AWS", "Azure", "GCP")  # the platforms on which a cluster has no more than that
 # The NVIDIA driver's DaemonSet selects the operating system's version, which all workers share.
 _SYSTEM_LABELS = (f"{NFD}system-os_release.", f"{NFD}kernel-version.", "node.openshift.io/os_id")
 
@@ -31,6 +35,18 @@ _PLATFORM_STATIC_PODS = {
     platform: (_static_pod(namespace, "coredns", 200, 400), _static_pod(namespace, "keepalived", 200, 400))
     for platform, namespace in {"VSphere": "openshift-vsphere-infra", "BareMetal": "openshift-kni-infra"}.items()
 }
+
+
+def in_cluster_region(template: Template, nodes: Sequence[Node]) -> Template:
+    """Some templates leave the region to their cluster, whose other nodes show it."""
+    if template.region or template.platform not in _ONE_REGION:
+        return template
+    region = next((node.labels[REGION] for node in islice(nodes, _NODES_TO_SAMPLE) if REGION in node.labels), "")
+    if not region:
+        return template
+    return replace(
+        template, region=region, zone=f"{region}-{template.zone_number}" if template.zone_number else template.zone
+    )
 
 
 class WorkerSettings(Frozen, frozen=True, cache_hash=True):
