@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gpu_autoscale.model.machines import ON_ITS_WAY, Machine, Stage
+from gpu_autoscale.model.nodes import REMOVAL_TAINT
 from gpu_autoscale.model.plan import Event, Plan, Step, Subject, Verdict
 from gpu_autoscale.model.pods import Pod
 from gpu_autoscale.model.reasons import Reason
@@ -123,7 +124,7 @@ class SpotLosses:
             for pod in pods.values():
                 if not (pod.part_of_node or pod.finished):
                     self._lost.append(_LostPod(pod, now))
-                    yield PodEvent(event_on(pod, SpotNodeLost(pod.node)), pod.node)
+                    yield PodEvent(event_on(pod, SpotNodeLost(pod.node, label=lost[pod.node])), pod.node)
         self._lost = [each for each in self._lost if each.pod.owner and now < each.at + REPLACEMENT_TIMEOUT]
         self._replacements &= {each.pod.uid for each in plan.verdicts.values()}
         for lost_pod in list(self._lost):
@@ -142,17 +143,29 @@ class SpotLosses:
         return None
 
 
-def _lost_nodes(before: Snapshot, after: Snapshot) -> set[str]:
-    spot_sets = {each.name for each in before.machine_sets if each.template.spot}
-    if not spot_sets:
-        return set()
+def _lost_nodes(before: Snapshot, after: Snapshot) -> dict[str, str]:
+    """Each with the label that marked it as spot."""
+    # A rollout deletes Machines too.
+    rolling_out = {each.name for each in (*before.machine_sets, *after.machine_sets) if each.rolling_out}
+    spot_labels = {
+        each.name: each.template.spot_label
+        for each in before.machine_sets
+        if each.template.spot and each.name not in rolling_out
+    }
+    if not spot_labels:
+        return {}
     removed_by_us = {machine.name for machine in (*before.machines, *after.machines) if machine.marked}
     still_there = {machine.name for machine in _running(after)}
     still_there |= {each.name for each in after.unreadable if each.kind == "Machine"}
     unreadable_nodes = {each.name for each in after.unreadable if each.kind == "Node"}
     not_lost = still_there | removed_by_us
-    lost = {each.node for each in _running(before) if each.machine_set in spot_sets and each.name not in not_lost}
-    return lost - unreadable_nodes
+    lost = [each for each in _running(before) if each.machine_set in spot_labels and each.name not in not_lost]
+    if not lost:
+        return {}
+    # A NodePool's Machines are never marked, so only the taint shows that we are removing them.
+    tainted = {node.name for node in before.nodes if any(taint.key == REMOVAL_TAINT.key for taint in node.taints)}
+    excused = tainted | unreadable_nodes
+    return {each.node: spot_labels[each.machine_set] for each in lost if each.node not in excused}
 
 
 def _running(snapshot: Snapshot) -> list[Machine]:

@@ -6,7 +6,7 @@ from gpu_autoscale.model.base import EMPTY, Frozen, FrozenMap
 from gpu_autoscale.model.nodes import Taint
 
 HIVE = "Hive"  # as `NodeGroupSpec.managed_by`. It manages the MachineSets of ROSA and OpenShift Dedicated.
-INTERRUPTIBLE = "machine.openshift.io/interruptible-instance"  # the label of a spot node
+INTERRUPTIBLE = "machine.openshift.io/interruptible-instance"  # the Machine API's label for a spot node
 
 
 class Stage(StrEnum):
@@ -69,6 +69,7 @@ class Template(Frozen, frozen=True, kw_only=True, cache_hash=True):
     zone: str = ""  # as in a node's label
     zone_number: str = ""  # on Azure, where the template has no region to put in front of it
     spot: bool = False
+    spot_label: str = INTERRUPTIBLE  # that its nodes get if they are spot; empty if its API gives them none
     prepaid: bool = False
     labels: FrozenMap[str] = EMPTY
     taints: tuple[Taint, ...] = ()

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 from gpu_autoscale.controller import pod_events
 from gpu_autoscale.model.machines import ProviderError
 from gpu_autoscale.model.memory import Memory, NodeGroupMemory
+from gpu_autoscale.model.nodes import REMOVAL_TAINT
 from gpu_autoscale.model.pods import Owner
 from gpu_autoscale.planner.plan import plan
 from tests import builders
@@ -110,3 +111,34 @@ def test_no_other_loss_is_blamed_on_spot(snapshot, marked):
     harness.tell(before)
     harness.tell(replace(before, machines=[replace(before.machines[0], deleting=True, marked=marked)]))
     assert "SpotNodeLost" not in [reason for _, reason, _ in told(harness)]
+
+
+def spot_messages(before):
+    harness = RecorderHarness()
+    harness.tell(before)
+    harness.tell(replace(before, machines=[replace(before.machines[0], deleting=True)]))
+    return [message for _, reason, message in told(harness) if reason == "SpotNodeLost"]
+
+
+def test_our_removal_from_a_node_pool_is_not_blamed_on_spot_though_no_machine_is_marked():
+    before = on_spot(pod(gpus=0, node="node"))
+    assert spot_messages(before)
+    assert not spot_messages(replace(before, nodes=[replace(before.nodes[0], taints=(REMOVAL_TAINT,))]))
+
+
+def test_a_rollout_is_not_blamed_on_spot():
+    before = on_spot(pod(node="node"))
+    assert not spot_messages(replace(before, machine_sets=[replace(before.machine_sets[0], rolling_out=True)]))
+
+
+@pytest.mark.parametrize(
+    ("label", "ending"),
+    [
+        ("cluster.x-k8s.io/interruptible", "require that cluster.x-k8s.io/interruptible does not exist"),
+        ("", "not by the scaler"),
+    ],
+)
+def test_the_way_to_stay_off_spot_names_the_label_that_the_node_has(label, ending):
+    group = builders.machine_set(replicas=1, template={"spot": True, "spot_label": label})
+    [message] = spot_messages(replace(one_node(pod(node="node")), machine_sets=[group]))
+    assert message.endswith(ending)

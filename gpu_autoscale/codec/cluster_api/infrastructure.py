@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from gpu_autoscale.codec.cluster_api.machines import SPOT_LABEL
 from gpu_autoscale.codec.kinds import Kind
 from gpu_autoscale.codec.meta import Json, ObjectMeta, Quantities, Wire, amounts_of, decoder
 from gpu_autoscale.codec.node_groups.capacity_annotations import positive
@@ -95,6 +96,7 @@ def _aws(spec: InfrastructureSpec) -> Template:
         platform="AWS",
         instance_type=spec.instance_type,
         spot=spec.spot_market_options is not None or spec.market_type == "Spot",
+        spot_label=SPOT_LABEL,
         prepaid=bool(spec.capacity_reservation_id) or spec.market_type == "CapacityBlock",
         capacity=positive({DISK: spec.root_volume.size * GIB}),
     )
@@ -105,6 +107,7 @@ def _azure(spec: InfrastructureSpec) -> Template:
         platform="Azure",
         instance_type=spec.vm_size,
         spot=spec.spot_vm_options is not None,
+        spot_label="",
         prepaid=bool(spec.reservation_group),
         capacity=positive({DISK: spec.os_disk.size * GIB}),
     )
@@ -116,6 +119,7 @@ def _gcp(spec: InfrastructureSpec) -> Template:
         platform="GCP",
         instance_type=spec.instance_type,
         spot=spec.preemptible or spec.provisioning_model == "Spot",
+        spot_label="",
         capacity=positive({DISK: spec.root_device_size * GIB}),
         gpus=attached.count if attached else None,
         attached_gpu=attached.type.rpartition("/")[2] if attached else "",  # it may be a URL

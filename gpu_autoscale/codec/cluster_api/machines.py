@@ -11,6 +11,8 @@ from gpu_autoscale.model.machines import Machine, ProviderError
 
 GROUP, VERSIONS = "cluster.x-k8s.io", ("v1beta2", "v1beta1")
 DELETE_MARK, PAUSED = f"{GROUP}/delete-machine", f"{GROUP}/paused"
+# On a spot node whose provider reports that. Of the providers that we read, only AWS's does.
+SPOT_LABEL = f"{GROUP}/interruptible"
 DEPLOYMENT_LABEL, SET_LABEL = f"{GROUP}/deployment-name", f"{GROUP}/set-name"
 NODE_POOL = "hypershift.openshift.io/nodePool"  # on what HyperShift makes: the NodePool's namespace/name
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from gpu_autoscale.codec.cluster_api.machines import SPOT_LABEL
 from gpu_autoscale.codec.meta import Wire
 from gpu_autoscale.codec.node_groups.capacity_annotations import positive
 from gpu_autoscale.model.machines import Template
@@ -80,6 +81,7 @@ def machine_of(platform: NodePoolPlatform) -> Template:
             platform="AWS",
             instance_type=aws.instance_type,
             spot=market == "Spot",
+            spot_label=SPOT_LABEL,
             prepaid=bool(reservation.id) or market == "CapacityBlocks",
             capacity=positive({DISK: aws.root_volume.size * GIB}),
         )
@@ -95,6 +97,7 @@ def machine_of(platform: NodePoolPlatform) -> Template:
             region=gcp.zone.rpartition("-")[0],
             zone=gcp.zone,
             spot=gcp.provisioning_model in ("Spot", "Preemptible"),
+            spot_label="",
             capacity=positive({DISK: gcp.boot_disk.disk_size_gb * GIB}),
         )
     if kubevirt := platform.kubevirt:

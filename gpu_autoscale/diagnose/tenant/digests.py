@@ -24,7 +24,7 @@ HIDDEN = re.compile(r"hidden-[0-9a-f]{10}")
 _PUBLIC_LABEL = re.compile(
     r"""(beta\.)?kubernetes\.io/(os|arch|hostname|instance-type) | node\.kubernetes\.io/instance-type | metadata\.name
     | (topology|failure-domain\.beta)\.kubernetes\.io/(zone|region) | topology\.[a-z.]+\.(com|io)/zone
-    | machine\.openshift\.io/interruptible-instance
+    | machine\.openshift\.io/interruptible-instance | cluster\.x-k8s\.io/interruptible
     | nvidia\.com/(gpu|gpu\.shared|mig-[0-9a-z.+]+)\.(present|product|memory|count|family|replicas|sharing-strategy)
     | nvidia\.com/mig\.(capable|strategy|config\.state) | amd\.com/gpu\.(product-name|vram|family)""",
     re.VERBOSE,

@@ -9,11 +9,10 @@ class SpotNodeLost(Reason, frozen=True):
     warning: ClassVar[bool] = True
     node: str
     replaces: str = ""  # the pod that ran there, if this one is its replacement
+    label: str = ""  # that marks such a node as spot, if any does
 
     def words(self, now: float) -> str:
         lost = f"spot node {self.node} was taken away, most likely by the cloud provider and not by the scaler"
         if self.replaces:
             return f"it waits because {lost}; pod {self.replaces} ran there"
-        return (
-            f"{lost}; to stay off spot nodes, require that machine.openshift.io/interruptible-instance does not exist"
-        )
+        return f"{lost}; to stay off spot nodes, require that {self.label} does not exist" if self.label else lost

@@ -8,7 +8,7 @@ import msgspec
 from gpu_autoscale.catalog.instances import platform_labels
 from gpu_autoscale.model.base import FrozenMap, Labels
 from gpu_autoscale.model.gpu_stack import GpuStack
-from gpu_autoscale.model.machines import INTERRUPTIBLE, NodeGroupSpec, Template
+from gpu_autoscale.model.machines import NodeGroupSpec, Template
 from gpu_autoscale.model.nodes import REGION, ZONE, Taint
 from gpu_autoscale.model.pods import Pod
 from gpu_autoscale.model.quantities import CPU, MEMORY
@@ -131,7 +131,7 @@ def _fill_from_template(patterns: Labels, template: Template, declared: Labels) 
 
 
 def _labels(template: Template, declared: Labels, guessed: Labels) -> FrozenMap[str]:
-    spot = {INTERRUPTIBLE: ""} if template.spot else {}
+    spot = {template.spot_label: ""} if template.spot and template.spot_label else {}
     labels = {
         **_fill_from_template(_NODE_LABELS, template, declared),
         **spot,
