@@ -46,11 +46,11 @@ def _describe(machine: str) -> str:
 def _provider(cause: str, *commands: str) -> Advice:
     cures = {
         "Quota": "Ask the cloud provider to raise the account's quota for this instance type.",
-        "Capacity": "Wait for the next try, or add a MachineSet in another zone or of another type to the pool.",
+        "Capacity": "Wait for the next try, or add a node group in another zone or of another type to the pool.",
     }
     if any(cause == problem.__name__ for problem in (*health.PROBLEMS, machines.GpusLost)):
         text = "Its new nodes keep turning out unhealthy: check the driver version, the image and the root volume."
-        return act(f"{text} An edit of the pool or the MachineSet's template ends the wait.", f"{PLUGIN} doctor")
+        return act(f"{text} An edit of the pool or the node group's template ends the wait.", f"{PLUGIN} doctor")
     return act(cures.get(cause, "Find out why its machines fail."), *commands, f"{PLUGIN} doctor")
 
 
@@ -205,7 +205,7 @@ _BY_REASONS: dict[tuple[type[Reason], ...], Advice | Callable[[Any], Advice]] = 
     ),
     (misfits.DevicesDoNotMatch,): act("Loosen the claim's count or selectors, or add a pool with such devices."),
     (shapes.UnknownShape,): lambda r: act(f"Set {' and '.join(r.fields)} in the GPUPool, or run one node."),
-    (shapes.UnknownMigLayout, shapes.UnknownSharing): act("Correct the MachineSet's label, or the ConfigMap."),
+    (shapes.UnknownMigLayout, shapes.UnknownSharing): act("Correct the node group's label, or the ConfigMap."),
     (pools.InvalidSpec, pools.MachineSetMissing, pools.MachineSetShared): act(
         "Correct the GPUPool.", "oc get gpupools"
     ),
@@ -218,7 +218,7 @@ _BY_REASONS: dict[tuple[type[Reason], ...], Advice | Callable[[Any], Advice]] = 
     ),
     (pools.AdviseMode,): lambda r: act("Let the pool act: set spec.mode to GrowOnly or Scale.", _edit(r.pool)),
     (pools.PoolPaused,): lambda r: act("Resume the pool.", f"{PLUGIN} resume {r.pool}"),
-    (pools.MachineSetPaused,): act("Ask whoever paused the MachineSet, or is moving it to Cluster API."),
+    (pools.MachineSetPaused,): act("Ask whoever paused the node group, or is moving it to Cluster API."),
     (pools.ManagedByMachineAutoscaler,): handover_advice,
     (pools.ReplicasManagedElsewhere,): _managed_elsewhere,
     (pools.ReplicasContested,): _contested,
@@ -226,7 +226,7 @@ _BY_REASONS: dict[tuple[type[Reason], ...], Advice | Callable[[Any], Advice]] = 
     (pools.GpuCapReached, pools.CostCapReached): _capped,
     (pools.PriceUnknown,): act("Set spec.hourlyPrice on the pool."),
     (pools.BackingOff,): lambda r: _provider(r.cause),
-    (pools.Settling,): wait("Wait for the MachineSet to finish its last change."),
+    (pools.Settling,): wait("Wait for the node group to finish its last change."),
     (machines.ProviderFailed,): lambda r: _provider(r.kind, _describe(r.machine)),
     (machines.BringUpTimedOut,): lambda r: act(f"Look at {machines.WHERE_TO_LOOK[r.stage]}.", f"{PLUGIN} doctor"),
     (machines.ReplacesFailedMachine, machines.NodeLost): wait("Nothing: it is replaced if a pod still needs it."),
@@ -272,7 +272,7 @@ _BY_REASONS: dict[tuple[type[Reason], ...], Advice | Callable[[Any], Advice]] = 
     (machines.Reserved, machines.RunsGpuWork, machines.Updating): _NOTHING,
     (machines.KeptForMinimum,): _kept_for_minimum,
     (warm.WindowInForce, warm.NextWindow, warm.BelowSpareSlots): _NOTHING,
-    (warm.SpareSlotFitsNoNode,): act("Correct gpus or resource in spec.spareSlots, or add a wider MachineSet."),
+    (warm.SpareSlotFitsNoNode,): act("Correct gpus or resource in spec.spareSlots, or add a wider node group."),
     (warm.SpareSlotsShort,): lambda r: advice_on(r.because),
     (machines.GrowOnly,): act("Set the pool's spec.mode to Scale, or remove the machine by hand."),
     (machines.HoldUnreadable,): act(f"Use `{PLUGIN} hold` or `{PLUGIN} release`."),

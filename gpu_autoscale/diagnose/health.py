@@ -7,8 +7,8 @@ from gpu_autoscale.model.reasons.health import WorkloadBackingOff
 
 _FOR_PRESSURE = {
     "DiskPressure": (
-        "The node's disk is full. Give its machines a larger root volume (volumeSize, diskSizeGB or sizeGb in the "
-        "MachineSet's providerSpec), or keep models and data on a PersistentVolume."
+        "The node's disk is full. Give its machines a larger root volume (in a MachineSet, that is volumeSize, "
+        "diskSizeGB or sizeGb in the providerSpec), or keep models and data on a PersistentVolume."
     ),
     "MemoryPressure": "The node is out of memory. Set each pod's memory request to what it really uses.",
     "PIDPressure": "The node is out of process IDs. Find the pod that starts so many processes or threads.",

@@ -1,4 +1,4 @@
-"""What else scales a GPU MachineSet, or says that it does."""
+"""What else scales a GPU node group, or says that it does."""
 
 from collections.abc import Iterator
 
@@ -37,7 +37,8 @@ def under_gitops(analysis: Analysis) -> Iterator[Finding]:
                     severity = Severity.INFO  # advice is all that can be had, and all that was asked for
                 else:
                     fix = f"{fix} Pool {pool.name} can only advise, so set its spec.mode to Advise."
-            yield Finding("ReplicasUnderGitOps", severity, f"MachineSet/{each.name}", sentence(message), fix)
+            subject = analysis.group_title(each.name, "/")
+            yield Finding("ReplicasUnderGitOps", severity, subject, sentence(message), fix)
 
 
 def _exempt_from_hive(pool: PoolReport, machine_set: NodeGroupSpec) -> Finding:
@@ -70,7 +71,7 @@ def copied_annotations(analysis: Analysis) -> Iterator[Finding]:
             yield Finding(
                 "CopiedAutoscalerAnnotations",
                 Severity.WARNING,
-                f"MachineSet/{each.name}",
+                analysis.group_title(each.name, "/"),
                 f"It carries the autoscaler annotations of {origin}. {harm}",
                 "Remove the annotations, from Git too if it is there. Leave every MachineAutoscaler as it is.",
                 (api.remove_annotations_command(each.name, api.autoscaler_annotations),),
@@ -83,7 +84,7 @@ def stale_capacity(analysis: Analysis) -> Iterator[Finding]:
             yield Finding(
                 "StaleCapacityAnnotations",
                 Severity.WARNING if each.autoscaler else Severity.INFO,
-                f"MachineSet/{each.name}",
+                analysis.group_title(each.name, "/"),
                 "Its capacity annotations describe another instance type, as after a copy. A pool ignores them, but "
                 "the cluster autoscaler goes by them when it scales from zero.",
                 "Remove them. OpenShift writes them again for the instance types that it knows.",
@@ -99,7 +100,10 @@ def two_autoscalers(analysis: Analysis) -> Iterator[Finding]:
         if autoscaler is None:
             continue
         reason = under_cluster_autoscaler(theirs, autoscaler)
-        subject = f"MachineAutoscaler/{reason.autoscaler}" if reason.autoscaler else f"MachineSet/{theirs.name}"
+        title = analysis.group_title(theirs.name)
+        subject = (
+            f"MachineAutoscaler/{reason.autoscaler}" if reason.autoscaler else analysis.group_title(theirs.name, "/")
+        )
         commands = handover.handover_commands(reason)
         own_pool = next((pool for pool, each in acting if each.name == theirs.name), None)
         overlapping = [
@@ -109,8 +113,8 @@ def two_autoscalers(analysis: Analysis) -> Iterator[Finding]:
         ]
         if own_pool and commands:
             message = (
-                f"The cluster autoscaler scales MachineSet {theirs.name}, which pool {own_pool.name} names too, so "
-                "the pool only advises."
+                f"The cluster autoscaler scales {title}, which pool {own_pool.name} names too, so the pool "
+                "only advises."
             )
             fix = "Delete it to hand over." if reason.autoscaler else handover.handover_advice(reason).text
             yield Finding("TwoAutoscalers", Severity.WARNING, subject, message, fix, commands)
@@ -119,7 +123,7 @@ def two_autoscalers(analysis: Analysis) -> Iterator[Finding]:
                 f"It and pool {listed(overlapping)} can both serve the same pod, and each would add a node for it."
             )
             # Deleting the MachineAutoscaler first would leave the MachineSet with no scaler, and lose its limits.
-            fix = f"Move MachineSet {theirs.name} into a pool, or give each side a taint of its own."
+            fix = f"Move {title} into a pool, or give each side a taint of its own."
             if theirs.managed_by == HIVE:
                 yield Finding(
                     "TwoAutoscalers", Severity.WARNING, subject, message, "Give each side a taint of its own."
