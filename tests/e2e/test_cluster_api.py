@@ -44,6 +44,19 @@ def test_a_rollout_ends_before_the_way_to_zero(story):
     assert not story.events("DeletedDuringBringUp")
 
 
+@over("NodePool")
+def test_a_node_pool_that_is_being_updated_grows_and_does_not_shrink(story):
+    first = story.busy_node()
+    story.api.set_condition(story.sets["a"].name, "UpdatingVersion", True)
+    story.run("second", gpus=4)
+    story.finish("job", "second")
+    story.until_held("RollingOut")
+    story.keeps(first)
+    story.api.set_condition(story.sets["a"].name, "UpdatingVersion", False)
+    story.until_machines(0)
+    assert story.machines_created() == {"a": 2}
+
+
 @over("MachineDeployment", "NodePool")
 def test_a_lingering_machine_delays_the_next_without_a_timeout(story):
     hardware = story.machine_set(lingers=True)

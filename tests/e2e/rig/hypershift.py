@@ -54,6 +54,16 @@ class NodePoolControllers(ClusterApiControllers):
         spec = self.group(name)["spec"]
         return spec["nodeLabels"] | {NODE_POOL: name}, spec["taints"], self._node_annotations(machine)
 
+    def set_condition(self, name, kind, holds):
+        """Only the condition: no Machine is replaced."""
+        condition = {
+            "type": kind,
+            "status": str(holds),
+            "reason": "AsExpected",
+            "lastTransitionTime": "2020-01-01T00:00:00Z",
+        }
+        self.groups.put(self.plane.patch("NodePool", name, {"status": {"conditions": [condition]}}, CLUSTERS, "status"))
+
     def work(self):
         for node_pool in self.groups.all():
             yield node_pool, self._tend_node_pool(node_pool)
@@ -68,7 +78,7 @@ class NodePoolControllers(ClusterApiControllers):
         if deployment["spec"]["replicas"] != replicas:
             return partial(self._patch, self._deployments, "MachineDeployment", name, {"spec": {"replicas": replicas}})
         status = {"replicas": deployment.get("status", {}).get("readyReplicas", 0)}
-        if node_pool.get("status") != status:
+        if node_pool.get("status", {}).get("replicas") != status["replicas"]:
             return lambda: self.groups.put(self.plane.patch("NodePool", name, {"status": status}, CLUSTERS, "status"))
         return None
 
