@@ -49,6 +49,7 @@ class InfrastructureSpec(Wire):
     capacity_reservation_id: str = ""
     # Azure
     vm_size: str = ""
+    failure_domain: str | int = ""  # for a Machine that has none
     os_disk: _AzureOsDisk = msgspec.field(default_factory=_AzureOsDisk)
     spot_vm_options: dict[str, Any] | None = msgspec.field(default=None, name="spotVMOptions")
     reservation_group: str = msgspec.field(default="", name="capacityReservationGroupID")
@@ -106,6 +107,7 @@ def _azure(spec: InfrastructureSpec) -> Template:
     return Template(
         platform="Azure",
         instance_type=spec.vm_size,
+        zone_number=str(spec.failure_domain),
         spot=spec.spot_vm_options is not None,
         spot_label="",
         prepaid=bool(spec.reservation_group),
@@ -161,7 +163,7 @@ TEMPLATE_KINDS = {
 
 def in_failure_domain(machine: Template, failure_domain: str) -> Template:
     if machine.platform == "Azure":
-        return msgspec.structs.replace(machine, zone_number=failure_domain)
+        return msgspec.structs.replace(machine, zone_number=failure_domain or machine.zone_number)
     pattern = _REGION_OF_ZONE.get(machine.platform)
     region = pattern.match(failure_domain) if pattern else None
     return msgspec.structs.replace(machine, zone=failure_domain, region=region[0]) if region else machine

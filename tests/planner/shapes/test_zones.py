@@ -33,6 +33,10 @@ def azure_deployment(zone):
     return [gpu_pool(machineDeployments=["infra/gpu"]), empty, template(AZURE, kind)]
 
 
+def azure_template(zone):
+    return [*azure_deployment("")[:2], template(AZURE | {"failureDomain": zone}, "AzureMachineTemplate")]
+
+
 def azure_node_pool(zone):
     platform = {"type": "Azure", "azure": AZURE | {"availabilityZone": zone}}
     return [gpu_pool(nodePools=["clusters/gpu"]), node_pool(platform, replicas=0)]
@@ -60,7 +64,7 @@ def scales_up(documents, region, key, value):
     return isinstance(plan(snapshot, NOW).verdicts["team/notebook"].reason, NeedsNewNode)
 
 
-@pytest.mark.parametrize("in_zone", [azure_deployment, azure_node_pool])
+@pytest.mark.parametrize("in_zone", [azure_deployment, azure_template, azure_node_pool])
 @pytest.mark.parametrize("key", [ZONE, AZURE_DISK])
 def test_an_azure_zone_number_is_completed_with_the_clusters_region(in_zone, key):
     assert scales_up(in_zone("2"), "westeurope", key, "westeurope-2")
