@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gpu_autoscale.model.machines import ON_ITS_WAY, Machine, Stage
-from gpu_autoscale.model.nodes import REMOVAL_TAINT
 from gpu_autoscale.model.plan import Event, Plan, Step, Subject, Verdict
 from gpu_autoscale.model.pods import Pod
 from gpu_autoscale.model.reasons import Reason
@@ -163,7 +162,7 @@ def _lost_nodes(before: Snapshot, after: Snapshot) -> dict[str, str]:
     if not lost:
         return {}
     # A NodePool's Machines are never marked, so only the taint shows that we are removing them.
-    tainted = {node.name for node in before.nodes if any(taint.key == REMOVAL_TAINT.key for taint in node.taints)}
+    tainted = {node.name for node in before.nodes if node.has_removal_taint}
     excused = tainted | unreadable_nodes
     return {each.node: spot_labels[each.machine_set] for each in lost if each.node not in excused}
 

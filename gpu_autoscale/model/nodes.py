@@ -75,3 +75,7 @@ class Node(Frozen, frozen=True, kw_only=True):
     machine: str = ""  # from the node's annotation, which can come before the Machine's own link
     scale_down_disabled: bool = False
     hold_until: float = 0  # annotation gpu-autoscale.io/hold-until; infinite if that is not a time
+
+    @property
+    def has_removal_taint(self) -> bool:
+        return any(taint.key == REMOVAL_TAINT.key for taint in self.taints)

@@ -13,7 +13,7 @@ from gpu_autoscale.model.base import EMPTY, Frozen
 from gpu_autoscale.model.health import HealthMemory, NodeHealth
 from gpu_autoscale.model.machines import IN_SERVICE, ON_ITS_WAY, Machine, NodeGroupSpec, Stage
 from gpu_autoscale.model.memory import Backoff, Contest, MachineMemory, NodeGroupMemory, Spend, TemplateMemory
-from gpu_autoscale.model.nodes import REMOVAL_TAINT, Node
+from gpu_autoscale.model.nodes import Node
 from gpu_autoscale.model.plan import StageTime, Totals
 from gpu_autoscale.model.pods import Pod
 from gpu_autoscale.model.pools import Mode, Pool, TimeWindow
@@ -79,7 +79,7 @@ class MachineState(Frozen, frozen=True, kw_only=True, eq=False):
 
     @property
     def has_removal_taint(self) -> bool:
-        return self.node is not None and any(taint.key == REMOVAL_TAINT.key for taint in self.node.taints)
+        return self.node is not None and self.node.has_removal_taint
 
 
 class NodeGroup(Frozen, frozen=True, kw_only=True, eq=False):
