@@ -18,13 +18,13 @@ TYPES = ("g5.12xlarge", "g5.48xlarge", "g6.12xlarge", "g5.2xlarge", "p4d.24xlarg
 
 def cluster(pods, pools=1, max_nodes=100_000, types=TYPES[:1], priced=False):
     """Each pool has a MachineSet in each of three zones."""
-    machine_sets, gpu_pools = [], []
+    node_groups, gpu_pools = [], []
     for index in range(pools):
         own = [machine_set(f"{index}-{zone}", types[index % len(types)], f"us-east-1{zone}") for zone in "abc"]
-        machine_sets += own
+        node_groups += own
         price = 5 + index / 100 if priced else None
         gpu_pools.append(pool(f"pool-{index}", [each.name for each in own], max_nodes, hourly_price=price))
-    return Snapshot(pools=gpu_pools, machine_sets=machine_sets, nodes=[node("worker", gpus=0, cpu=0.5)], pods=pods)
+    return Snapshot(pools=gpu_pools, node_groups=node_groups, nodes=[node("worker", gpus=0, cpu=0.5)], pods=pods)
 
 
 def assorted_pods(count, sizes=50):

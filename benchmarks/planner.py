@@ -45,8 +45,8 @@ def cluster(nodes, gpu_nodes, pods, pending):
     shapes = [index % SHAPES for index in range(pending)]
     waiting = [pod(f"job-{i}", gpus=1 + shape % 4, cpu=1000 + 100 * shape, app=shape) for i, shape in enumerate(shapes)]
     return Snapshot(
-        pools=[pool(machine_sets=kinds, max_nodes=10_000)],
-        machine_sets=[machine_set(kind, kind, replicas=gpu_nodes // 4) for kind in kinds],
+        pools=[pool(node_groups=kinds, max_nodes=10_000)],
+        node_groups=[machine_set(kind, kind, replicas=gpu_nodes // 4) for kind in kinds],
         machines=[machine(n.name, kinds[index % 4], node=n.name, usable_at=1) for index, n in enumerate(gpu)],
         nodes=every,
         pods=work + rest + waiting,

@@ -2,7 +2,7 @@
 
 from gpu_autoscale.codec.machine_api.machines import scaling_rules
 from gpu_autoscale.model.base import FrozenMap
-from gpu_autoscale.model.machines import Machine, NodeGroupSpec, ScalingRules, Template
+from gpu_autoscale.model.machines import GroupKind, Machine, NodeGroupSpec, ScalingRules, Template
 from gpu_autoscale.model.nodes import HOSTNAME, ZONE, Node, Taint
 from gpu_autoscale.model.pods import Needs, Pod, Toleration, Unschedulable
 from gpu_autoscale.model.pools import Pool
@@ -42,7 +42,8 @@ def machine_set(name="whole", instance_type="g5.12xlarge", zone="us-east-1a", la
         **(template or {}),
     }
     rules = scaling_rules(fields.pop("delete_policy", "Random"))
-    if (kind := fields.get("kind", "MachineSet")) != "MachineSet":
+    kind = fields["kind"] = GroupKind(fields.get("kind", "MachineSet"))
+    if kind != "MachineSet":
         rules = ScalingRules(
             can_pick_machine=kind != "NodePool",
             deleting_count_as_replicas=True,
@@ -54,9 +55,9 @@ def machine_set(name="whole", instance_type="g5.12xlarge", zone="us-east-1a", la
     return NodeGroupSpec(name=name, uid=name, template=Template(**template), **fields)
 
 
-def machine(name="node", machine_set="whole", **fields):
-    return Machine(name=name, machine_set=machine_set, **{"created": NOW, "template": machine_set, **fields})
+def machine(name="node", node_group="whole", **fields):
+    return Machine(name=name, node_group=node_group, **{"created": NOW, "template": node_group, **fields})
 
 
-def pool(name="tuning", machine_sets=("whole",), max_nodes=8, **fields):
-    return Pool(name=name, machine_sets=tuple(machine_sets), max_nodes=max_nodes, **fields)
+def pool(name="tuning", node_groups=("whole",), max_nodes=8, **fields):
+    return Pool(name=name, node_groups=tuple(node_groups), max_nodes=max_nodes, **fields)

@@ -108,21 +108,21 @@ class World:
         spec = {"machineSets": list(sets), "maxNodes": 4, **spec}
         return self.add(document("GPUPool", name, spec=spec, status=status or {}))
 
-    def autoscaler(self, machine_set="whole", least=0, most=3):
-        target = {"kind": "MachineSet", "name": machine_set}
+    def autoscaler(self, node_group="whole", least=0, most=3):
+        target = {"kind": "MachineSet", "name": node_group}
         spec = {"minReplicas": least, "maxReplicas": most, "scaleTargetRef": target}
-        return self.add(document("MachineAutoscaler", f"{machine_set}-limits", MACHINE_API, spec=spec))
+        return self.add(document("MachineAutoscaler", f"{node_group}-limits", MACHINE_API, spec=spec))
 
-    def machine(self, name, machine_set="whole", age=60, status=None):
-        parent = self.find("MachineSet", machine_set)
+    def machine(self, name, node_group="whole", age=60, status=None):
+        parent = self.find("MachineSet", node_group)
         parent["spec"]["replicas"] += 1
-        spec, labels = parent["spec"]["template"]["spec"], {"labels": {SET_LABEL: machine_set}}
+        spec, labels = parent["spec"]["template"]["spec"], {"labels": {SET_LABEL: node_group}}
         status = status or {"phase": "Running", "nodeRef": {"name": name}}
         return self.add(document("Machine", name, MACHINE_API, age, metadata=labels, spec=spec, status=status))
 
-    def node(self, name, machine_set="whole", stage="usable", instance=FOUR_GPUS, offers=None, age=60, **more):
-        """With `machine_set` None, a node that no Machine stands behind."""
-        template = self.machine(name, machine_set, age)["spec"] if machine_set else {}
+    def node(self, name, node_group="whole", stage="usable", instance=FOUR_GPUS, offers=None, age=60, **more):
+        """With `node_group` None, a node that no Machine stands behind."""
+        template = self.machine(name, node_group, age)["spec"] if node_group else {}
         labels = STAGE_LABELS.get(stage, STAGE_LABELS["driver"]) | template.get("metadata", {}).get("labels", {})
         if stage == "usable":
             labels |= {
@@ -202,7 +202,7 @@ class World:
         return {each["id"]: each for each in self.ask("doctor")["findings"]}
 
 
-def remembered(machine_set, usual, **machines):
+def remembered(node_group, usual, **machines):
     """Pool status as a scaler leaves it. Each machine is given as its stage and the minutes that it has been in it."""
     entries = {
         name: MachineMemory(stage=Stage(stage), since=NOW - minutes * 60, requested_at=NOW - minutes * 60)
@@ -211,4 +211,4 @@ def remembered(machine_set, usual, **machines):
     for name, entry in entries.items():
         if entry.stage is Stage.IDLE:
             entries[name] = replace(entry, idle_since=entry.since, usable_at=entry.since)
-    return {"memory": to_stored(Memory(sets={machine_set: NodeGroupMemory(machines=entries, usual_seconds=usual)}))}
+    return {"memory": to_stored(Memory(groups={node_group: NodeGroupMemory(machines=entries, usual_seconds=usual)}))}

@@ -115,7 +115,7 @@ class NodeGroupWatches:
     def _follow_pools(self) -> None:
         objects = self._all_objects()
         pools = [record.pool for record in self._stores[kinds.GPU_POOL].values() if isinstance(record, PoolRecord)]
-        named = {name: replace(pool, machine_sets=(name,)) for pool in pools for name in pool.machine_sets}
+        named = {name: replace(pool, node_groups=(name,)) for pool in pools for name in pool.node_groups}
         # A group that has left its pool is watched until the planner has taken our annotations off it.
         left = {name: pool for name, pool in self._groups.items() if name not in named}
         annotated = _annotated_groups(_assemble(objects)) if left else set()
@@ -176,7 +176,7 @@ def _assemble(objects: Mapping[Kind, list[Any]]) -> Assembled:
 
 def _annotated_groups(assembled: Assembled) -> set[str]:
     groups = {group.name for group in assembled.groups if group.removal or group.resized}
-    return groups | {machine.machine_set for machine in assembled.machines if machine.marked or machine.usable_at}
+    return groups | {machine.node_group for machine in assembled.machines if machine.marked or machine.usable_at}
 
 
 def _in_order(listed: Listed) -> tuple[int, str, str]:

@@ -15,7 +15,7 @@ from gpu_autoscale.codec.batch.provisioning_requests import provisioning_request
 from gpu_autoscale.codec.core.nodes import taints_patch
 from gpu_autoscale.codec.kinds import Kind
 from gpu_autoscale.codec.meta import Json
-from gpu_autoscale.codec.node_group_apis import api_of, api_to_write, as_members
+from gpu_autoscale.codec.node_group_apis import api_named, api_of, as_members
 from gpu_autoscale.codec.node_groups.annotations import group_patch, usable_patch
 from gpu_autoscale.codec.raw_json import readable_part
 from gpu_autoscale.codec.snapshot import decode_object
@@ -28,7 +28,7 @@ from gpu_autoscale.model.actions import (
     SetTaints,
     WriteNodeGroup,
 )
-from gpu_autoscale.model.machines import NodeGroupSpec
+from gpu_autoscale.model.machines import GroupKind, GroupRef, NodeGroupSpec
 from gpu_autoscale.model.plan import Subject
 from gpu_autoscale.model.reasons import Reason
 from gpu_autoscale.model.reasons.pools import Settling, UnreadableObject
@@ -62,7 +62,7 @@ class _Target:
 def subject_of(action: Action) -> Subject:
     match action:
         case WriteNodeGroup():
-            return Subject("node group" if "/" in action.name else "MachineSet", action.name)
+            return Subject(action.kind.api_kind, action.name)
         case MarkMachine(name) | RecordUsable(name):
             return Subject("Machine", name)
         case SetTaints():
@@ -85,10 +85,10 @@ class Writer:
         match action:
             case WriteNodeGroup():
                 self._write_group(action, guard)
-            case MarkMachine(name):
-                self._patch(self._machine(name), api_to_write(name).mark_patch(action), guard)
-            case RecordUsable(name):
-                self._patch(self._machine(name), usable_patch(action), guard)
+            case MarkMachine(name, group_kind=kind):
+                self._patch(self._machine(name, kind), api_named(kind).mark_patch(action), guard)
+            case RecordUsable(name, group_kind=kind):
+                self._patch(self._machine(name, kind), usable_patch(action), guard)
             case SetTaints():
                 self._patch(self._target(kinds.NODE, "", action.node), taints_patch(action), guard)
             case AnswerProvisioningRequest(request):
@@ -114,14 +114,14 @@ class Writer:
             raise WriteNotAllowed
         return _Target(*found, namespace, name)
 
-    def _machine(self, name: str) -> _Target:
-        way = api_to_write(name)
+    def _machine(self, name: str, kind: GroupKind) -> _Target:
+        way = api_named(kind)
         return self._target(way.machine_kind, *way.locate(name))
 
     def _write_group(self, action: WriteNodeGroup, guard: Guard) -> None:
         group = self._node_groups.group(action.name)
         if group is None:
-            raise RecheckFailed(Settling(action.name))
+            raise RecheckFailed(Settling(GroupRef(action.name, action.kind)))
         way = api_of(group)
         target = self._target(way.group_kind, *way.locate(group.name))
         if action.recheck:

@@ -14,9 +14,8 @@ from gpu_autoscale.codec.cluster_api.machines import NODE_POOL
 from gpu_autoscale.codec.hypershift.api import NODE_POOLS
 from gpu_autoscale.codec.kinds import Kind
 from gpu_autoscale.codec.machine_api.api import MACHINE_SETS
-from gpu_autoscale.codec.machine_api.machines import HandedOverMachineSet
 from gpu_autoscale.codec.node_groups.api import Assembled, Listed, NodeGroupApi, Objects
-from gpu_autoscale.model.machines import Machine, NodeGroupSpec
+from gpu_autoscale.model.machines import GroupKind, Machine, NodeGroupSpec
 from gpu_autoscale.model.pools import Pool
 
 APIS = (MACHINE_SETS, MACHINE_DEPLOYMENTS, NODE_POOLS)  # one for each field of a GPUPool
@@ -29,7 +28,7 @@ def api_of(group: NodeGroupSpec) -> NodeGroupApi:
     return api_named(group.kind)
 
 
-def api_named(kind: str) -> NodeGroupApi:
+def api_named(kind: GroupKind) -> NodeGroupApi:
     return _BY_NAME[kind]
 
 
@@ -37,13 +36,13 @@ def api_of_pool(pool: Pool) -> NodeGroupApi:
     return api_named(pool.group_kind)
 
 
+def pool_field(group: NodeGroupSpec) -> str:
+    """Where a GPUPool names the group. A MachineSet that was handed over to Cluster API stays in `machineSets`."""
+    return (MACHINE_SETS if group.handed_over else api_of(group)).pool_field
+
+
 def api_of_kind(kind: Kind) -> NodeGroupApi | None:
     return next((api for api in APIS if kind in api.kinds), None)
-
-
-def api_to_write(machine: str) -> NodeGroupApi:
-    """By a Machine's name. A NodePool's Machines count as Cluster API's here: no plan writes them."""
-    return MACHINE_DEPLOYMENTS if "/" in machine else MACHINE_SETS
 
 
 def kind_of(found: Mapping[str, Any]) -> Kind | None:
@@ -58,11 +57,11 @@ def kind_of(found: Mapping[str, Any]) -> Kind | None:
 
 def to_list(pools: Iterable[Pool], objects: Objects) -> set[Listed]:
     """What these pools need to have listed. Ask again when it has been: the objects name further ones."""
-    names: dict[str, set[str]] = {api.name: set() for api in APIS}
+    names: dict[GroupKind, set[str]] = {api.name: set() for api in APIS}
     for pool in pools:
-        names[pool.group_kind].update(pool.machine_sets)
+        names[pool.group_kind].update(pool.node_groups)
     for group in objects(MACHINE_SETS.group_kind):
-        if isinstance(group, HandedOverMachineSet) and group.name in names[MACHINE_SETS.name]:
+        if group.handed_over and group.name in names[MACHINE_SETS.name]:
             names[MACHINE_DEPLOYMENTS.name].add(_mirror_name(group.name))
     return {listed for api in APIS for listed in api.to_list(names[api.name], objects)}
 
@@ -77,22 +76,20 @@ def assemble(objects: Objects) -> Assembled:
         if mirror is None or mirror.kind != STANDALONE_SETS.name:
             continue
         del groups[mirror.name]
-        if isinstance(original, HandedOverMachineSet):
+        if original.handed_over:
             handed_over.add(original.name)
             originals.groups[index] = _in_place_of(original, mirror)
             machines = as_members(originals.groups[index], machines)
         else:
-            machines = [machine for machine in machines if machine.machine_set != mirror.name]
-    own_machines = [machine for machine in originals.machines if machine.machine_set not in handed_over]
+            machines = [machine for machine in machines if machine.node_group != mirror.name]
+    own_machines = [machine for machine in originals.machines if machine.node_group not in handed_over]
     return Assembled([*originals.groups, *groups.values()], own_machines + machines)
 
 
 def as_members(group: NodeGroupSpec, machines: Sequence[Machine]) -> list[Machine]:
     """Machines as decoded from the group's `machine_kind`, with its own under the name that it has in a Snapshot."""
-    if group.kind != STANDALONE_SETS.name or "/" in group.name:
-        return list(machines)
-    mirror = _mirror_name(group.name)
-    return [replace(each, machine_set=group.name) if each.machine_set == mirror else each for each in machines]
+    full_name = "/".join(api_of(group).locate(group.name))
+    return [replace(each, node_group=group.name) if each.node_group == full_name else each for each in machines]
 
 
 def _mirror_name(name: str) -> str:
@@ -104,6 +101,7 @@ def _in_place_of(original: NodeGroupSpec, mirror: NodeGroupSpec) -> NodeGroupSpe
     return replace(
         mirror,
         name=original.name,
+        handed_over=True,
         autoscaler=mirror.autoscaler or original.autoscaler,
         managed_by=mirror.managed_by or original.managed_by,
     )

@@ -60,7 +60,7 @@ def assemble(decoded: Decoded, policy: Policy, memory: Memory) -> Snapshot:
     namespaces = of(kinds.NAMESPACE)
     return Snapshot(
         pools=pools,
-        machine_sets=node_groups.groups,
+        node_groups=node_groups.groups,
         machines=node_groups.machines,
         nodes=of(kinds.NODE),
         pods=with_validators_marked(of(kinds.POD), gpu_stack),
@@ -100,8 +100,8 @@ def without_groups(snapshot: Snapshot, groups: Sequence[Unreadable]) -> Snapshot
     names = {group.name for group in groups}
     return replace(
         snapshot,
-        machine_sets=[group for group in snapshot.machine_sets if group.name not in names],
-        machines=[machine for machine in snapshot.machines if machine.machine_set not in names],
+        node_groups=[group for group in snapshot.node_groups if group.name not in names],
+        machines=[machine for machine in snapshot.machines if machine.node_group not in names],
         unreadable=[*snapshot.unreadable, *groups],
     )
 

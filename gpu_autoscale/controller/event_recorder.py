@@ -68,17 +68,17 @@ class EventRecorder:
         for resize in plan.resizes:
             if not (self._dry_run or resize.advised_because):
                 continue
-            advice[resize.machine_set] = (resize.before, resize.after, resize.reason.code)
-            if advice[resize.machine_set] != self._advice.get(resize.machine_set):
+            advice[resize.node_group.name] = (resize.before, resize.after, resize.reason.code)
+            if advice[resize.node_group.name] != self._advice.get(resize.node_group.name):
                 log.info(
                     f"advice: {scaling(resize).words(now)}",
                     pool=resize.pool,
-                    machineSet=resize.machine_set,
+                    machineSet=resize.node_group.name,
                     replicas=resize.after,
                     notDoneBecause=resize.advised_because.words(now) if resize.advised_because else "this is a dry run",
                 )
-        for machine_set in self._advice.keys() - advice.keys():
-            log.info(f"advice withdrawn for MachineSet {machine_set}", machineSet=machine_set)
+        for node_group in self._advice.keys() - advice.keys():
+            log.info(f"advice withdrawn for {node_group}", machineSet=node_group)
         self._advice = advice
 
     def _send(self, body: dict[str, Any], may_publish: Callable[[], bool]) -> None:

@@ -87,7 +87,7 @@ class Metrics(Collector):
         plan, policy, unreadable, unavailable = last
         yield from _pools(plan, now)
         yield from _demand(plan, now)
-        yield from _machine_sets(plan, now, self._dry_run)
+        yield from _node_groups(plan, now, self._dry_run)
         yield _unhealthy_nodes(plan)
         yield from _caps(plan, policy, now)
         yield _gauge("unreadable_objects", "Objects that could not be decoded.", (), [((), unreadable)])
@@ -107,7 +107,7 @@ def _gauge(name: str, meaning: str, labels: tuple[str, ...], samples: Iterable[S
 
 
 def _machines(pool: PoolReport) -> list[MachineReport]:
-    return [machine for each in pool.machine_sets for machine in each.machines]
+    return [machine for each in pool.node_groups for machine in each.machines]
 
 
 def _oldest(times: Iterable[float | None], now: float) -> float:
@@ -204,12 +204,12 @@ def _demand(plan: Plan, now: float) -> Iterator[GaugeMetricFamily]:
     )
 
 
-def _machine_sets(plan: Plan, now: float, dry_run: bool) -> Iterator[GaugeMetricFamily]:
+def _node_groups(plan: Plan, now: float, dry_run: bool) -> Iterator[GaugeMetricFamily]:
     labels = ("pool", "machine_set")
-    sets = [((pool.name, each.name), each) for pool in plan.pools for each in pool.machine_sets]
-    advised = {each.machine_set: each.after for each in plan.resizes if dry_run or each.advised_because}
+    sets = [((pool.name, each.name), each) for pool in plan.pools for each in pool.node_groups]
+    advised = {each.node_group.name: each.after for each in plan.resizes if dry_run or each.advised_because}
     backoffs = {}
-    for name, memory in plan.memory.sets.items():
+    for name, memory in plan.memory.groups.items():
         if recorded := [each for each in (memory.backoff, memory.health_backoff) if each]:
             backoffs[name] = max(recorded, key=lambda each: each.until)
     in_backoff = {name for name, backoff in backoffs.items() if backoff.until > now}
@@ -254,7 +254,7 @@ def _caps(plan: Plan, policy: Policy, now: float) -> Iterator[GaugeMetricFamily]
     limits = [((cap,), limit) for cap, (limit, _) in caps.items() if limit is not None]
     yield _gauge("cap_limit", "A cluster-wide cap, where it is set.", ("cap",), limits)
     used = {cap: amount for cap, (_, amount) in caps.items()}
-    if any(each.machines and each.hourly_price is None for pool in plan.pools for each in pool.machine_sets):
+    if any(each.machines and each.hourly_price is None for pool in plan.pools for each in pool.node_groups):
         # A sum that leaves out the machines with no price is a lower bound, but as 0 it would say that they are free.
         used = {cap: amount for cap, amount in used.items() if amount or cap == "gpus"}
     yield _gauge("cap_used", "What counts against it.", ("cap",), [((cap,), amount) for cap, amount in used.items()])

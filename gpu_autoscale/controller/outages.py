@@ -51,9 +51,9 @@ class Outages:
             return memory
         sets = {
             name: replace(each, machines={key: _extended(old, seconds, now) for key, old in each.machines.items()})
-            for name, each in memory.sets.items()
+            for name, each in memory.groups.items()
         }
-        return replace(memory, sets=sets, scratch=replace(memory.scratch, unbound_since=EMPTY, marked_since=EMPTY))
+        return replace(memory, groups=sets, scratch=replace(memory.scratch, unbound_since=EMPTY, marked_since=EMPTY))
 
     def _seconds_to_credit(self) -> float:
         return self._uncredited if self._clock() - self._ended < RECENT else 0

@@ -91,7 +91,7 @@ class NodeProgress:
 
 
 def _seconds_left(node: NodeOnItsWay, verdict: Verdict, plan: Plan, now: float) -> float | None:
-    memory = plan.memory.sets.get(verdict.machine_set)
+    memory = plan.memory.groups.get(verdict.node_group)
     if memory is None or node.stage not in ON_ITS_WAY:
         return None
     usual = [memory.usual_seconds.get(stage) for stage in ON_ITS_WAY[ON_ITS_WAY.index(node.stage) :]]
@@ -145,10 +145,10 @@ class SpotLosses:
 def _lost_nodes(before: Snapshot, after: Snapshot) -> dict[str, str]:
     """Each with the label that marked it as spot."""
     # A rollout deletes Machines too.
-    rolling_out = {each.name for each in (*before.machine_sets, *after.machine_sets) if each.rolling_out}
+    rolling_out = {each.name for each in (*before.node_groups, *after.node_groups) if each.rolling_out}
     spot_labels = {
         each.name: each.template.spot_label
-        for each in before.machine_sets
+        for each in before.node_groups
         if each.template.spot and each.name not in rolling_out
     }
     if not spot_labels:
@@ -158,13 +158,13 @@ def _lost_nodes(before: Snapshot, after: Snapshot) -> dict[str, str]:
     still_there |= {each.name for each in after.unreadable if each.kind == "Machine"}
     unreadable_nodes = {each.name for each in after.unreadable if each.kind == "Node"}
     not_lost = still_there | removed_by_us
-    lost = [each for each in _running(before) if each.machine_set in spot_labels and each.name not in not_lost]
+    lost = [each for each in _running(before) if each.node_group in spot_labels and each.name not in not_lost]
     if not lost:
         return {}
     # A NodePool's Machines are never marked, so only the taint shows that we are removing them.
     tainted = {node.name for node in before.nodes if node.has_removal_taint}
     excused = tainted | unreadable_nodes
-    return {each.node: spot_labels[each.machine_set] for each in lost if each.node not in excused}
+    return {each.node: spot_labels[each.node_group] for each in lost if each.node not in excused}
 
 
 def _running(snapshot: Snapshot) -> list[Machine]:

@@ -36,7 +36,7 @@ class Reporter:
         self.recorder.done(step, now, guard.may_publish)
         written = {(each.name, each.replicas) for each in step.actions if isinstance(each, WriteNodeGroup)}
         for resize in plan.resizes:
-            if (resize.machine_set, resize.after) in written:
+            if (resize.node_group.name, resize.after) in written:
                 self.metrics.decided(resize)
                 self.publisher.decided(resize, now)
 

@@ -8,14 +8,12 @@ import structlog
 from gpu_autoscale.cluster.clock import uptime
 from gpu_autoscale.cluster.errors import ApiError
 from gpu_autoscale.cluster.writer import Guard, RecheckFailed, Writer, subject_of
-from gpu_autoscale.model.actions import Action, AnswerProvisioningRequest, Evict, WriteNodeGroup
+from gpu_autoscale.model.actions import Action, Evict
 from gpu_autoscale.model.base import Frozen
 from gpu_autoscale.model.plan import Step, Subject
 
 FIRST_BACKOFF, LONGEST_BACKOFF = 0.1, 10.0
 BUDGET = 2.0  # seconds of writing after which the plan is too old, and another is made
-# People filter their logs by these names, so they stay whatever the classes are called.
-_LOGGED_AS: dict[type, str] = {WriteNodeGroup: "WriteMachineSet", AnswerProvisioningRequest: "AnswerBooking"}
 
 log = structlog.get_logger()
 
@@ -49,11 +47,7 @@ class Applier:
 
     def _write(self, action: Action, guard: Guard, now: float) -> bool:
         target = subject_of(action)
-        about = {
-            "action": _LOGGED_AS.get(type(action), type(action).__name__),
-            "kind": target.kind,
-            "name": target.name,
-        }
+        about = {"action": type(action).__name__, "kind": target.kind, "name": target.name}
         try:
             self._writer.apply(action, guard)
         except RecheckFailed as failure:

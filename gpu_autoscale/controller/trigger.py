@@ -64,11 +64,11 @@ class Trigger:
 
     def follow(self, snapshot: Snapshot, plan: Plan, now: float) -> None:
         """Learn from a plan what the next one depends on."""
-        machines = [machine for pool in plan.pools for each in pool.machine_sets for machine in each.machines]
+        machines = [machine for pool in plan.pools for each in pool.node_groups for machine in each.machines]
         self._nodes = frozenset(machine.node for machine in machines if machine.node)
-        self._is_accelerator = accelerator_resources(snapshot.pools, snapshot.machine_sets)
+        self._is_accelerator = accelerator_resources(snapshot.pools, snapshot.node_groups)
         held = any(isinstance(machine.reason, HeldByPod) for machine in machines)
-        consolidations = [each.consolidation for each in plan.memory.sets.values() if each.consolidation]
+        consolidations = [each.consolidation for each in plan.memory.groups.values() if each.consolidation]
         consolidating = any(each.movable_since or each.drain for each in consolidations)
         self._waiting = held or consolidating or bool(plan.verdicts or snapshot.provisioning_requests)
         if self._for_summary:

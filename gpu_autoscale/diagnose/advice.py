@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from gpu_autoscale.codec.kinds import HOME
-from gpu_autoscale.codec.node_group_apis import api_to_write
+from gpu_autoscale.codec.node_group_apis import api_named
 from gpu_autoscale.diagnose.answer import Advice, act, wait
 from gpu_autoscale.diagnose.handover import handover_advice, scale_machine_pool
 from gpu_autoscale.diagnose.health import for_broken_gpu, for_evicted_workload, for_pressure, for_taint
@@ -39,8 +39,8 @@ def _edit(pool: str) -> str:
     return f"oc edit gpupool {pool}"
 
 
-def _describe(machine: str) -> str:
-    return api_to_write(machine).describe_command(machine)
+def _describe(reason: machines.ProviderFailed | machines.AnotherMachineCouldGo) -> str:
+    return api_named(reason.group_kind).describe_command(reason.machine)
 
 
 def _provider(cause: str, *commands: str) -> Advice:
@@ -227,13 +227,13 @@ _BY_REASONS: dict[tuple[type[Reason], ...], Advice | Callable[[Any], Advice]] = 
     (pools.PriceUnknown,): act("Set spec.hourlyPrice on the pool."),
     (pools.BackingOff,): lambda r: _provider(r.cause),
     (pools.Settling,): wait("Wait for the node group to finish its last change."),
-    (machines.ProviderFailed,): lambda r: _provider(r.kind, _describe(r.machine)),
+    (machines.ProviderFailed,): lambda r: _provider(r.kind, _describe(r)),
     (machines.BringUpTimedOut,): lambda r: act(f"Look at {machines.WHERE_TO_LOOK[r.stage]}.", f"{PLUGIN} doctor"),
     (machines.ReplacesFailedMachine, machines.NodeLost): wait("Nothing: it is replaced if a pod still needs it."),
     (machines.DeletedDuringBringUp,): lambda r: act(
         "Look at the Events of the deleted Machine. If a MachineHealthCheck deleted it for being slow, raise its "
         "nodeStartupTimeout.",
-        api_to_write(r.machine).events_command(r.machine),
+        api_named(r.group_kind).events_command(r.machine),
     ),
     (machines.UpdateOverdue,): act(
         "Find out what holds up the update. A pod that cannot be drained is the usual cause.",
@@ -281,7 +281,7 @@ _BY_REASONS: dict[tuple[type[Reason], ...], Advice | Callable[[Any], Advice]] = 
     (machines.HeldByPod,): _held_by_pod,
     (pods.StandsInForPod,): lambda r: wait(f"Nothing. Ask about pod {r.pod} instead."),
     (machines.AnotherMachineCouldGo, machines.MarkedMachineStayed): lambda r: act(
-        f"Look at machine {r.machine}, and clear its error or delete mark.", _describe(r.machine)
+        f"Look at machine {r.machine}, and clear its error or delete mark.", _describe(r)
     ),
 }
 ADVICE = {reason: advice for reasons, advice in _BY_REASONS.items() for reason in reasons}

@@ -17,7 +17,7 @@ from gpu_autoscale.diagnose.wording import listed, sentence
 from gpu_autoscale.model.base import Frozen
 from gpu_autoscale.model.errors import UserError
 from gpu_autoscale.model.evidence import Evidence, Leader
-from gpu_autoscale.model.machines import ON_ITS_WAY, NodeGroupSpec, Stage, group_words
+from gpu_autoscale.model.machines import ON_ITS_WAY, GroupKind, NodeGroupSpec, Stage
 from gpu_autoscale.model.nodes import Node
 from gpu_autoscale.model.plan import MachineReport, NodeGroupReport, Plan, PoolReport
 from gpu_autoscale.model.pods import Pod
@@ -57,7 +57,7 @@ class PoolMachine(NamedTuple):
     """A machine, with the MachineSet and the pool that it belongs to."""
 
     pool: PoolReport
-    machine_set: NodeGroupReport
+    node_group: NodeGroupReport
     machine: MachineReport
 
     @property
@@ -68,7 +68,7 @@ class PoolMachine(NamedTuple):
 class Analysis:
     def __init__(self, snapshot: Snapshot, evidence: Evidence, coverage: Coverage, now: float) -> None:
         self.evidence, self.coverage, self.now = evidence, coverage, now
-        self.machine_sets = {each.name: each for each in snapshot.machine_sets}
+        self.node_groups = {each.name: each for each in snapshot.node_groups}
         self._own_pools = snapshot.pools
         self.implied = not snapshot.pools  # with no GPUPool, each GPU MachineSet is treated as a pool
         if self.implied:
@@ -79,7 +79,7 @@ class Analysis:
         self.snapshot = snapshot
         self.pools = {pool.name: pool for pool in snapshot.pools}
         self.nodes = {node.name: node for node in snapshot.nodes}
-        self.is_accelerator: Callable[[str], bool] = accelerator_resources(snapshot.pools, snapshot.machine_sets)
+        self.is_accelerator: Callable[[str], bool] = accelerator_resources(snapshot.pools, snapshot.node_groups)
 
     def saw(self, kind: Kind) -> bool:
         return kind.resource in self.coverage.read
@@ -112,10 +112,8 @@ class Analysis:
 
     def group_title(self, name: str, separator: str = " ") -> str:
         """A node group with its kind, such as `NodePool clusters/gpus`."""
-        group = self.machine_sets.get(name)
-        if group is None or (group.kind == "MachineSet" and "/" in name):  # as from the summary, which has no kinds
-            return group_words(name)
-        return f"{node_group_apis.api_of(group).group_kind.name}{separator}{name}"
+        group = self.node_groups.get(name)
+        return f"{group.kind.api_kind if group else 'node group'}{separator}{name}"
 
     def pool_subject(self, pool: str) -> str:
         """The object that a finding about a pool is about."""
@@ -129,21 +127,19 @@ class Analysis:
 
     @cached_property
     def _management_namespaces(self) -> set[str]:
-        groups = {
-            name for name, each in self.machine_sets.items() if node_group_apis.api_of(each).in_management_cluster
-        }
-        machines = (each.name for each in self.snapshot.machines if each.machine_set in groups)
+        groups = {name for name, each in self.node_groups.items() if node_group_apis.api_of(each).in_management_cluster}
+        machines = (each.name for each in self.snapshot.machines if each.node_group in groups)
         return {name.partition("/")[0] for name in (*groups, *machines)}
 
     def with_snapshot(self, snapshot: Snapshot) -> "Analysis":
         """An analysis of a changed copy of the snapshot, with the same evidence and time."""
         analysis = Analysis(snapshot, self.evidence, self.coverage, self.now)
-        analysis.implied, analysis.machine_sets = self.implied, self.machine_sets
+        analysis.implied, analysis.node_groups = self.implied, self.node_groups
         return analysis
 
-    def bring_up_seconds(self, machine_set: str, stage: Stage = Stage.REQUESTED) -> float | None:
+    def bring_up_seconds(self, node_group: str, stage: Stage = Stage.REQUESTED) -> float | None:
         """The usual time from the start of a stage until the GPUs can be used. None until a scaler has timed it."""
-        memory = self.snapshot.memory.sets.get(machine_set)
+        memory = self.snapshot.memory.groups.get(node_group)
         if memory is None or stage not in ON_ITS_WAY:
             return None
         remaining = ON_ITS_WAY[ON_ITS_WAY.index(stage) :]
@@ -167,19 +163,17 @@ class Analysis:
         return Fitter(self.snapshot, self.pods_by_node, self.is_accelerator)
 
     @cached_property
-    def machine_set_reports(self) -> list[tuple[PoolReport, NodeGroupReport]]:
-        return [(pool, each) for pool in self.plan.pools for each in pool.machine_sets]
+    def node_group_reports(self) -> list[tuple[PoolReport, NodeGroupReport]]:
+        return [(pool, each) for pool in self.plan.pools for each in pool.node_groups]
 
     @cached_property
     def shapes(self) -> Mapping[str, Shape]:
         """By MachineSet, for those of the pools' whose shape is known."""
-        return {each.name: each.shape for _, each in self.machine_set_reports if each.shape}
+        return {each.name: each.shape for _, each in self.node_group_reports if each.shape}
 
     @cached_property
     def machines(self) -> list[PoolMachine]:
-        return [
-            PoolMachine(pool, each, machine) for pool, each in self.machine_set_reports for machine in each.machines
-        ]
+        return [PoolMachine(pool, each, machine) for pool, each in self.node_group_reports for machine in each.machines]
 
     @cached_property
     def by_name(self) -> Mapping[str, PoolMachine]:
@@ -200,19 +194,19 @@ class Analysis:
     @cached_property
     def offered(self) -> frozenset[str]:
         """The resources that some node has, or would have."""
-        shapes = [each.shape for _, each in self.machine_set_reports if each.shape]
+        shapes = [each.shape for _, each in self.node_group_reports if each.shape]
         return frozenset().union(*(n.allocatable for n in self.snapshot.nodes), *(s.allocatable for s in shapes))
 
     def stage_of(self, node: Node) -> Stage:
         """How far bring-up has come, whether or not the node is in a pool."""
         placed = self.by_name.get(node.name)
-        machine_set = self.machine_sets[placed.machine_set.name] if placed else NodeGroupSpec(name="")
-        shape = placed.machine_set.shape if placed else None
-        return bring_up_stage(node, machine_set, shape, self.snapshot, self.is_accelerator)
+        node_group = self.node_groups[placed.node_group.name] if placed else NodeGroupSpec(name="")
+        shape = placed.node_group.shape if placed else None
+        return bring_up_stage(node, node_group, shape, self.snapshot, self.is_accelerator)
 
     def since(self, placed: PoolMachine) -> float | None:
         """When the machine entered its stage. Only a scaler remembers that, so without one the objects must tell."""
-        machine, remembered = placed.machine, self.snapshot.memory.sets.get(placed.machine_set.name)
+        machine, remembered = placed.machine, self.snapshot.memory.groups.get(placed.node_group.name)
         if remembered and (before := remembered.machines.get(machine.name)) and before.stage is machine.stage:
             return machine.since
         node = self.nodes.get(machine.node)
@@ -260,9 +254,9 @@ class Analysis:
                 f"This account may not list {listed(self.missing_rights)}, so this is partial. {self.ask_for_rights}",
             ]
         if self.implied and self.pools:
-            only_machine_sets = all(each.group_kind == "MachineSet" for each in self.pools.values())
+            only_machine_sets = all(each.group_kind is GroupKind.MACHINE_SET for each in self.pools.values())
             notes.append(_IMPLIED if only_machine_sets else _IMPLIED_GROUPS)
-        elif self.implied and self.hosted and not self.machine_sets:
+        elif self.implied and self.hosted and not self.node_groups:
             notes.append(f"This is a hosted cluster, and only the nodes that exist are counted. {_GIVE_MANAGEMENT}")
         elif self.implied and not coverage.manifests:
             notes.append("There is no GPUPool and no GPU MachineSet, so only the nodes that exist are counted.")
@@ -296,7 +290,7 @@ def _with_implied_pools(snapshot: Snapshot) -> Snapshot:
 
     The MachineAutoscalers are then removed, or the plan would say no more than that they manage the MachineSets.
     """
-    autoscaled = {each.template.instance_type for each in snapshot.machine_sets if each.autoscaler} - {""}
+    autoscaled = {each.template.instance_type for each in snapshot.node_groups if each.autoscaler} - {""}
 
     def is_unused_twin(each: NodeGroupSpec) -> bool:
         """The cluster autoscaler will scale the one like it, so the plan must prefer that one too."""
@@ -305,16 +299,14 @@ def _with_implied_pools(snapshot: Snapshot) -> Snapshot:
     pools = [
         Pool(
             name=each.name,
-            machine_sets=(each.name,),
-            group_kind=node_group_apis.api_of(each).name,
+            node_groups=(each.name,),
+            group_kind=each.kind,
             min_nodes=min(each.autoscaler.min_replicas, NO_LIMIT) if each.autoscaler else 0,
             max_nodes=each.autoscaler.max_replicas if each.autoscaler else NO_LIMIT,
             replicas_exempt=True,
             mode=Mode.ADVISE if is_unused_twin(each) else None,
         )
-        for each in snapshot.machine_sets
+        for each in snapshot.node_groups
         if has_accelerators(each)
     ]
-    return replace(
-        snapshot, pools=pools, machine_sets=[replace(each, autoscaler=None) for each in snapshot.machine_sets]
-    )
+    return replace(snapshot, pools=pools, node_groups=[replace(each, autoscaler=None) for each in snapshot.node_groups])

@@ -49,31 +49,31 @@ def cold_starts(analysis: Analysis) -> list[PoolColdStart]:
     return [each for each in found if each.measured]
 
 
-def usual_pod_start(machine_set: str, analysis: Analysis) -> PodStartTimes | None:
+def usual_pod_start(node_group: str, analysis: Analysis) -> PodStartTimes | None:
     """What the scaler has measured, or else what the pods that run now show."""
-    remembered = analysis.snapshot.memory.sets.get(machine_set)
+    remembered = analysis.snapshot.memory.groups.get(node_group)
     if remembered and remembered.pod_start:
         return remembered.pod_start
-    planned = None if analysis.missing_rights else analysis.plan.memory.sets.get(machine_set)
+    planned = None if analysis.missing_rights else analysis.plan.memory.groups.get(node_group)
     return planned.pod_start if planned else None
 
 
-def image_pull_seconds(machine_set: str, analysis: Analysis) -> float:
+def image_pull_seconds(node_group: str, analysis: Analysis) -> float:
     """0 until one has been measured."""
-    usual = usual_pod_start(machine_set, analysis)
+    usual = usual_pod_start(node_group, analysis)
     return usual.image_pull if usual else 0
 
 
-def start_estimate(usable_in: float, machine_set: str, analysis: Analysis) -> str:
+def start_estimate(usable_in: float, node_group: str, analysis: Analysis) -> str:
     """A sentence about a node that is on its way, and the pod that waits for it."""
     usable = f"Going by earlier nodes, it is usable in about {span(usable_in)}"
-    if pull := image_pull_seconds(machine_set, analysis):
+    if pull := image_pull_seconds(node_group, analysis):
         return f"{usable}. The pod starts in about {span(usable_in + pull)}, of which {span(pull)} is the image pull."
     return f"{usable}."
 
 
 def _cold_start(pool: PoolReport, analysis: Analysis) -> PoolColdStart:
-    names, remembered = [each.name for each in pool.machine_sets], analysis.snapshot.memory.sets
+    names, remembered = [each.name for each in pool.node_groups], analysis.snapshot.memory.groups
     by_stage = [remembered[name].usual_seconds for name in names if name in remembered]
     pod_starts = [times for name in names if (times := usual_pod_start(name, analysis))]
 

@@ -9,7 +9,7 @@ from gpu_autoscale.codec import kinds
 from gpu_autoscale.codec.node_group_apis import api_named
 from gpu_autoscale.diagnose.analysis import Analysis
 from gpu_autoscale.diagnose.answer import Advice, act, wait
-from gpu_autoscale.model.machines import Autoscaler, NodeGroupSpec
+from gpu_autoscale.model.machines import Autoscaler, GroupKind, NodeGroupSpec
 from gpu_autoscale.model.reasons.pools import ManagedByMachineAutoscaler, hive_pool_words
 from gpu_autoscale.planner.shapes.hardware import hardware_of, has_copied_size
 
@@ -24,7 +24,7 @@ def autoscaler_words(autoscaler: Autoscaler) -> str:
 
 
 def handover_commands(reason: ManagedByMachineAutoscaler) -> tuple[str, ...]:
-    api = api_named(reason.group_kind)
+    api = api_named(reason.node_group.kind)
     if reason.machine_pool is not None or not api.autoscaler_annotations:
         return ()
     commands = []
@@ -32,7 +32,7 @@ def handover_commands(reason: ManagedByMachineAutoscaler) -> tuple[str, ...]:
         commands.append(f"oc delete machineautoscaler {reason.autoscaler} -n {kinds.MACHINE_API}")
     # The operator takes the annotations off only where they name the MachineAutoscaler that is being deleted.
     if reason.copied_from or not reason.autoscaler:
-        commands.append(api.remove_annotations_command(reason.machine_set, api.autoscaler_annotations))
+        commands.append(api.remove_annotations_command(reason.node_group.name, api.autoscaler_annotations))
     return tuple(commands)
 
 
@@ -40,7 +40,9 @@ def handover_advice(reason: ManagedByMachineAutoscaler) -> Advice:
     if reason.machine_pool is not None:
         limits = f"To change its limits, edit {hive_pool_words(reason.machine_pool)}."
         return wait(f"Leave it to the cluster autoscaler. {limits} {WHERE_MACHINE_POOLS_ARE}")
-    if reason.group_kind == "NodePool":  # no command: a count that is out of date by then would remove busy nodes
+    if (
+        reason.node_group.kind is GroupKind.NODE_POOL
+    ):  # no command: a count that is out of date by then would remove busy nodes
         text = (
             "Leave it to the cluster autoscaler. To hand over, remove the NodePool's spec.autoScaling, and in the same "
             "edit set spec.replicas to the number of Machines that it has then."
@@ -63,20 +65,20 @@ def scale_machine_pool(machine_pool: str) -> Advice:
     return act(f"Hive manages this MachineSet, so scale {pool}, or turn on its autoscaling. {WHERE_MACHINE_POOLS_ARE}")
 
 
-def own_limits(machine_set: NodeGroupSpec, analysis: Analysis) -> Autoscaler | None:
+def own_limits(node_group: NodeGroupSpec, analysis: Analysis) -> Autoscaler | None:
     """The size limits that someone chose for this MachineSet, as against those that came with a copy."""
-    autoscaler = machine_set.autoscaler
+    autoscaler = node_group.autoscaler
     if autoscaler is None or not autoscaler.annotations_only or not autoscaler.name:
         return autoscaler
     if analysis.saw(kinds.MACHINE_AUTOSCALER) and not analysis.coverage.manifests:
         return None  # the one that the annotation names is gone, or targets another MachineSet
-    namesakes = [e for e in analysis.machine_sets.values() if e.autoscaler and e.autoscaler.name == autoscaler.name]
+    namesakes = [e for e in analysis.node_groups.values() if e.autoscaler and e.autoscaler.name == autoscaler.name]
     return autoscaler if len(namesakes) == 1 and not autoscaler.copied_from else None
 
 
-def stale_capacity_annotations(machine_set: NodeGroupSpec) -> list[str]:
+def stale_capacity_annotations(node_group: NodeGroupSpec) -> list[str]:
     """The keys of the capacity annotations that describe another instance type than the MachineSet's."""
-    template = machine_set.template
+    template = node_group.template
     hardware, keys = hardware_of(template), []
     if has_copied_size(template):
         keys += [f"{_PROVIDER}{name}" for name in ("vCPU", "memoryMb", "GPU")]

@@ -31,7 +31,7 @@ def misspelt(name: str, analysis: Analysis) -> str:
     odd_slice = name.startswith(MIG_PREFIX) and not name.removesuffix(".shared").removesuffix(".me").endswith("gb")
     if name in right or (analysis.is_accelerator(name) and not odd_slice):
         return ""
-    if "/" in name and any(each.shape and not each.shape.learned for _, each in analysis.machine_set_reports):
+    if "/" in name and any(each.shape and not each.shape.learned for _, each in analysis.node_group_reports):
         # A pool that has never run may have a device whose name is much like another node's.
         right = {each for each in right if "/" not in each or analysis.is_accelerator(each)}
     like = difflib.get_close_matches(name.lower(), right, n=1, cutoff=_VERY_LIKE if "/" in name else 0.6)

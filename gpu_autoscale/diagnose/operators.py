@@ -40,7 +40,7 @@ def nfd_is_missing(analysis: Analysis) -> bool:
 def operator_is_missing(analysis: Analysis) -> bool:
     if analysis.snapshot.gpu_stack.policy or not analysis.saw(kinds.CLUSTER_POLICY) or _nvidia_works(analysis):
         return False
-    shapes = (each.shape for _, each in analysis.machine_set_reports if each.shape)
+    shapes = (each.shape for _, each in analysis.node_group_reports if each.shape)
     expected = any(name.startswith("nvidia.com/") for shape in shapes for name in shape.accelerators)
     return expected or any(analysis.stage_of(node) is Stage.LABELLED for node in analysis.gpu_nodes)
 
@@ -84,9 +84,9 @@ def _nfd_workers(pods: Iterable[Pod]) -> list[Pod]:
     return [pod for pod in pods if is_nfd(pod) and "worker" in pod.name]
 
 
-def obstacle_for(machine_set: NodeGroupSpec, shape: Shape | None, analysis: Analysis) -> Answer | None:
+def obstacle_for(node_group: NodeGroupSpec, shape: Shape | None, analysis: Analysis) -> Answer | None:
     """Why a new node of the MachineSet would not come up."""
-    template = machine_set.template
+    template = node_group.template
     if not is_nvidia(shape):
         return None
     against_nfd = taint_against_nfd(template.taints, template.labels, analysis)

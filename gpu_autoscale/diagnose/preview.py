@@ -19,7 +19,7 @@ from gpu_autoscale.model.text import span
 
 
 class PlannedResize(Frozen, frozen=True, kw_only=True, rename="camel"):
-    machine_set: str
+    node_group: str = msgspec.field(name="machineSet")
     before: int = msgspec.field(name="from")
     after: int = msgspec.field(name="to")
     pool: str
@@ -61,7 +61,7 @@ def _totals(totals: Totals) -> dict[str, float]:
 def _resize(resize: Resize, analysis: Analysis) -> PlannedResize:
     because = resize.advised_because
     return PlannedResize(
-        machine_set=resize.machine_set,
+        node_group=resize.node_group.name,
         before=resize.before,
         after=resize.after,
         pool=resize.pool,

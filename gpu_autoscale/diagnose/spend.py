@@ -24,7 +24,7 @@ class MonthlySpend(Frozen, frozen=True, kw_only=True, rename="camel"):
 def monthly_spend(analysis: Analysis) -> MonthlySpend | None:
     """None where no price or cap on money is set."""
     policy, totals, now = analysis.snapshot.policy, analysis.plan.totals, analysis.now
-    priced = any(each.hourly_price for _, each in analysis.machine_set_reports)
+    priced = any(each.hourly_price for _, each in analysis.node_group_reports)
     if not (priced or totals.monthly_cost or _has_money_cap(analysis)):
         return None
     # A scaler records the spend whenever the hourly cost changes, so with nothing running there may be no record.
@@ -69,7 +69,7 @@ def _has_money_cap(analysis: Analysis) -> bool:
 
 
 def _unpriced_in_pools(analysis: Analysis) -> list[str]:
-    return [each.name for each in analysis.machines if each.machine_set.hourly_price is None]
+    return [each.name for each in analysis.machines if each.node_group.hourly_price is None]
 
 
 def _outside_pools(analysis: Analysis) -> list[str]:

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
+import msgspec
 from msgspec.structs import replace
 
 from gpu_autoscale.codec import kinds
@@ -36,7 +37,7 @@ class Gpus(Frozen, frozen=True, rename="camel"):
 class PoolRow(Frozen, frozen=True, kw_only=True, rename="camel"):
     name: str
     mode: str
-    machine_sets: tuple[str, ...]
+    node_groups: tuple[str, ...] = msgspec.field(name="machineSets")
     nodes: int
     min_nodes: int
     max_nodes: int | None
@@ -50,7 +51,7 @@ class MachineRow(Frozen, frozen=True, kw_only=True, rename="camel"):
     name: str
     node: str
     pool: str = ""
-    machine_set: str = ""
+    node_group: str = msgspec.field(default="", name="machineSet")
     stage: Stage
     seconds_in_stage: int | None = None
     usual_seconds: float | None = None
@@ -183,7 +184,7 @@ def pool_row(
     return PoolRow(
         name=report.name,
         mode=mode,
-        machine_sets=analysis.pools[report.name].machine_sets,
+        node_groups=analysis.pools[report.name].node_groups,
         nodes=len(own),
         min_nodes=report.min_nodes,
         max_nodes=None if report.max_nodes == NO_LIMIT else report.max_nodes,
@@ -200,7 +201,7 @@ def _as_reported(analysis: Analysis) -> Iterator[PoolRow]:
             yield PoolRow(
                 name=pool.name,
                 mode="Paused" if pool.paused else state.mode,
-                machine_sets=pool.machine_sets,
+                node_groups=pool.node_groups,
                 nodes=state.nodes,
                 min_nodes=pool.min_nodes,
                 max_nodes=pool.max_nodes,
@@ -227,13 +228,13 @@ def _machine(placed: PoolMachine, analysis: Analysis) -> MachineRow:
         name=machine.name,
         node=machine.node,
         pool=placed.pool.name,
-        machine_set=placed.machine_set.name,
+        node_group=placed.node_group.name,
         stage=machine.stage,
         seconds_in_stage=seconds_since(analysis.since(placed), analysis),
         usual_seconds=usual_time(placed, analysis),
         gpus=machine.gpus,
         gpus_used=machine.gpus_used,
-        by_unit=units.on_node(node, placed.machine_set.shape, machine.gpus, machine.gpus_used, analysis),
+        by_unit=units.on_node(node, placed.node_group.shape, machine.gpus, machine.gpus_used, analysis),
         remove_at=format_time(goes) if goes else None,
         outdated=machine.outdated,
         health=_health(machine.node, analysis),

@@ -109,10 +109,10 @@ def _labels_under(pod: Pod, analysis: Analysis) -> Labels:
     verdict = analysis.plan.verdicts.get(pod.key)
     if verdict is None:
         return EMPTY
-    if verdict.node in analysis.nodes and not verdict.machine_set:
+    if verdict.node in analysis.nodes and not verdict.node_group:
         return _labels_of(verdict.node, analysis)
     # A pod that a pool's limit holds back is counted on no MachineSet, so it goes by the first that would suit it.
-    names = [verdict.machine_set, *(each.machine_set for each in verdict.rejections if each.pool == verdict.pool)]
+    names = [verdict.node_group, *(each.node_group for each in verdict.rejections if each.pool == verdict.pool)]
     shapes = (analysis.shapes.get(name) for name in names)
     return next(filter(None, shapes), Shape()).labels
 

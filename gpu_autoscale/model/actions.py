@@ -2,7 +2,7 @@
 
 from gpu_autoscale.model.base import Frozen
 from gpu_autoscale.model.gangs import Condition, ProvisioningRequest
-from gpu_autoscale.model.machines import Removal, Resized
+from gpu_autoscale.model.machines import GroupKind, Removal, Resized
 from gpu_autoscale.model.nodes import Taint
 
 
@@ -18,6 +18,7 @@ class WriteNodeGroup(Frozen, frozen=True, kw_only=True):
     """Set replicas and both of our annotations at once, unless the node group has changed."""
 
     name: str
+    kind: GroupKind = GroupKind.MACHINE_SET
     resource_version: str
     replicas: int | None = None  # None leaves the field alone
     removal: Removal | None
@@ -28,11 +29,13 @@ class WriteNodeGroup(Frozen, frozen=True, kw_only=True):
 class MarkMachine(Frozen, frozen=True):
     name: str
     marked: bool
+    group_kind: GroupKind = GroupKind.MACHINE_SET
 
 
 class RecordUsable(Frozen, frozen=True):
     machine: str
     at: float | None  # None removes the record
+    group_kind: GroupKind = GroupKind.MACHINE_SET
 
 
 class SetTaints(Frozen, frozen=True):

@@ -62,18 +62,6 @@ class HealthMemory(Frozen, frozen=True, kw_only=True, rename="camel"):
         )
 
 
-class Evictions(Frozen, frozen=True, kw_only=True, rename="camel"):
-    """Of one workload's pods, because their nodes ran short of something."""
-
-    workload: str  # a digest of owner and spec
-    count: int  # in a row
-    last_at: float
-    until: float  # the end of its backoff
-    expires: float
-    resource: str
-    message: str
-
-
 class NodeHealth(Frozen, frozen=True, kw_only=True):
     """What is wrong with an unhealthy node. A healthy one has none."""
 

@@ -28,6 +28,29 @@ ON_ITS_WAY = (Stage.REQUESTED, Stage.PROVISIONING, Stage.JOINED, Stage.LABELLED,
 IN_SERVICE = (Stage.USABLE, Stage.IDLE, Stage.FENCED)
 
 
+class GroupKind(StrEnum):
+    MACHINE_SET = "MachineSet"
+    MACHINE_DEPLOYMENT = "MachineDeployment"
+    NODE_POOL = "NodePool"
+    CLUSTER_API_MACHINE_SET = "ClusterAPIMachineSet"  # one that no MachineDeployment owns
+
+    @property
+    def api_kind(self) -> str:
+        """The `kind` of its object."""
+        return self.removeprefix("ClusterAPI")
+
+
+NODE_GROUP_KINDS = tuple(dict.fromkeys(kind.api_kind for kind in GroupKind))
+
+
+class GroupRef(Frozen, frozen=True):
+    name: str
+    kind: GroupKind = GroupKind.MACHINE_SET
+
+    def __str__(self) -> str:
+        return f"{self.kind.api_kind} {self.name}"
+
+
 class ProviderError(Frozen, frozen=True):
     kind: str  # Quota, Capacity or Other
     message: str
@@ -35,7 +58,7 @@ class ProviderError(Frozen, frozen=True):
 
 class Machine(Frozen, frozen=True, kw_only=True):
     name: str
-    machine_set: str = ""
+    node_group: str = ""
     uid: str = ""
     created: float = 0
     node: str = ""  # empty until a controller has linked the two
@@ -116,23 +139,11 @@ class ScalingRules(Frozen, frozen=True, kw_only=True):
     delete_policy: str = "Random"  # the API's own setting, from which the last three follow
 
 
-NODE_GROUP_KINDS = ("MachineSet", "MachineDeployment", "NodePool")
-
-
-def group_words(name: str) -> str:
-    """Only a MachineSet goes by a bare name. Other node groups go by namespace/name."""
-    return f"node group {name}" if "/" in name else f"MachineSet {name}"
-
-
 class NodeGroupSpec(Frozen, frozen=True, kw_only=True):
-    """A node group as its API describes it.
-
-    Fields that hold a node group's name are called `machine_set` throughout, like the JSON fields, stored keys and
-    metric labels that they become.
-    """
+    """A node group as its API describes it. A MachineSet goes by a bare name, and any other by namespace/name."""
 
     name: str
-    kind: str = "MachineSet"  # one of NODE_GROUP_KINDS
+    kind: GroupKind = GroupKind.MACHINE_SET
     uid: str = ""
     resource_version: str = ""
     replicas: int = 0
@@ -140,9 +151,14 @@ class NodeGroupSpec(Frozen, frozen=True, kw_only=True):
     rules: ScalingRules = ScalingRules()
     rolling_out: bool = False  # its controller is replacing its Machines, and may have more than replicas meanwhile
     paused: bool = False  # paused, being deleted, or handed to Cluster API
+    handed_over: bool = False  # a MachineSet whose mirror in Cluster API is authoritative
     autoscaler: Autoscaler | None = None
     managed_by: str = ""  # Argo CD, Flux or Hive, where one of them manages replicas
     machine_pool: str = ""  # the Hive MachinePool that made it
     replicas_writer: str = ""  # the field manager that last set replicas
     removal: Removal | None = None
     resized: Resized | None = None
+
+    @property
+    def ref(self) -> GroupRef:
+        return GroupRef(self.name, self.kind)

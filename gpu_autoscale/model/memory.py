@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping
 
+import msgspec
+
 from gpu_autoscale.model.base import EMPTY, Frozen
-from gpu_autoscale.model.health import Evictions, HealthMemory
+from gpu_autoscale.model.health import HealthMemory
 from gpu_autoscale.model.machines import Resized, Stage
 from gpu_autoscale.model.pods import PodStartTimes
 from gpu_autoscale.model.shapes import LearnedShape
@@ -26,12 +28,16 @@ class MachineMemory(Frozen, frozen=True, kw_only=True, rename="camel"):
 
 
 class Backoff(Frozen, frozen=True, kw_only=True, rename="camel"):
+    """Something failed, and is not tried again for a while. It is kept after that, to count failures in a row."""
+
     failures: int  # in a row
     failed_at: float
     until: float
-    cause: str  # Quota, Capacity, Other, or the stage that timed out
-    message: str
-    revision: str = ""  # of the pool and the template: changing either is a reason to try again at once
+    cause: str = ""  # Quota, Capacity, the stage that timed out, a reason's code, or the resource that ran short
+    message: str = ""
+    revision: str = ""  # of what failed, such as the pool and the template: a change is a reason to try again at once
+    node_group: str = ""  # these two are set where one workload backs off, and not a whole node group
+    workload: str = ""  # a digest of owner and spec
 
 
 class Contest(Frozen, frozen=True, kw_only=True, rename="camel"):
@@ -58,8 +64,7 @@ class ConsolidationMemory(Frozen, frozen=True, kw_only=True, rename="camel"):
     movable_since: Mapping[str, float] = EMPTY  # by machine: since when its pods have fitted on other busy nodes
     drain: Drain | None = None
     left_alone_until: Mapping[str, float] = EMPTY  # by workload, for those that have just been moved
-    failures: int = 0  # in a row
-    backoff_until: float = 0
+    backoff: Backoff | None = None
 
 
 class TemplateMemory(Frozen, frozen=True, kw_only=True, rename="camel"):
@@ -83,18 +88,6 @@ class NodeGroupMemory(Frozen, frozen=True, kw_only=True, rename="camel"):
     consolidation: ConsolidationMemory | None = None
 
 
-class Refusal(Frozen, frozen=True, kw_only=True, rename="camel"):
-    """The scheduler would not bind this workload to a node that had room by our model."""
-
-    workload: str  # a digest of owner and spec
-    machine_set: str
-    revision: str  # as in Backoff
-    message: str
-    expires: float  # it is kept for longer, to count refusals in a row
-    refused_at: float = 0
-    count: int = 1  # in a row
-
-
 class Spend(Frozen, frozen=True, kw_only=True, rename="camel"):
     """This month's bill, which has grown by `hourly` since `at`. It changes only when the rate does."""
 
@@ -116,9 +109,9 @@ class Scratch(Frozen, frozen=True, kw_only=True):
 
 
 class Memory(Frozen, frozen=True, kw_only=True, rename="camel"):
-    sets: Mapping[str, NodeGroupMemory] = EMPTY
-    refusals: tuple[Refusal, ...] = ()
+    groups: Mapping[str, NodeGroupMemory] = msgspec.field(default=EMPTY, name="sets")
+    refusals: tuple[Backoff, ...] = ()  # the scheduler would not bind a workload in a node group that had room
     spend: Spend = Spend()
     health: Mapping[str, HealthMemory] = EMPTY  # by node
-    evictions: tuple[Evictions, ...] = ()
+    evictions: tuple[Backoff, ...] = ()  # the kubelet evicted a workload, because its node ran short of something
     scratch: Scratch = Scratch()

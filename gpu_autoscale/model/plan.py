@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from gpu_autoscale.model.actions import Action
 from gpu_autoscale.model.base import Frozen
 from gpu_autoscale.model.health import NodeHealth
-from gpu_autoscale.model.machines import Stage
+from gpu_autoscale.model.machines import GroupRef, Stage
 from gpu_autoscale.model.memory import Memory
 from gpu_autoscale.model.pods import Pod
 from gpu_autoscale.model.pools import Mode, TimeWindow
@@ -40,7 +40,7 @@ class Resize(Frozen, frozen=True, kw_only=True):
     """A change of replicas that is under way, or only advised."""
 
     pool: str
-    machine_set: str
+    node_group: GroupRef
     before: int
     after: int
     reason: Reason
@@ -55,7 +55,7 @@ class Verdict(Frozen, frozen=True, kw_only=True):
     reason: Reason
     is_demand: bool = True
     pool: str = ""
-    machine_set: str = ""
+    node_group: str = ""
     node: str = ""  # the node or machine that it is counted on; empty where nothing can be done for it
     rejections: tuple[Rejection, ...] = ()  # where nothing can be done: why, for each node group
 
@@ -87,7 +87,7 @@ class PoolReport(Frozen, frozen=True, kw_only=True):
     mode: Mode
     min_nodes: int  # in force now
     max_nodes: int
-    machine_sets: tuple[NodeGroupReport, ...]
+    node_groups: tuple[NodeGroupReport, ...]
     problems: tuple[Reason, ...]
     window: TimeWindow | None = None  # the one that raises min_nodes
     next_window: TimeWindow | None = None

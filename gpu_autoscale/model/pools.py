@@ -3,8 +3,11 @@
 from enum import StrEnum
 
 from gpu_autoscale.model.base import EMPTY, Frozen, FrozenMap
+from gpu_autoscale.model.machines import GroupKind
 from gpu_autoscale.model.selectors import Selector
 from gpu_autoscale.model.shapes import ShapeOverride
+
+READY_TIMEOUT, BARE_METAL_READY_TIMEOUT = 20 * 60, 60 * 60  # where a pool sets none
 
 
 class Mode(StrEnum):
@@ -42,9 +45,9 @@ class SpareSlot(Frozen, frozen=True, kw_only=True):
 
 class Pool(Frozen, frozen=True, kw_only=True):
     name: str
-    machine_sets: tuple[str, ...]
+    node_groups: tuple[str, ...]
     max_nodes: int
-    group_kind: str = "MachineSet"  # of what `machine_sets` names: node group, MachineDeployment or NodePool
+    group_kind: GroupKind = GroupKind.MACHINE_SET
     min_nodes: int = 0
     idle_timeout: float = 600
     ready_timeout: float | None = None  # None leaves it to the platform

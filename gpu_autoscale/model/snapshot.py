@@ -34,7 +34,7 @@ class UnavailableApi(Frozen, frozen=True):
 
 class Snapshot(Frozen, frozen=True, kw_only=True):
     pools: Sequence[Pool] = ()
-    machine_sets: Sequence[NodeGroupSpec] = ()
+    node_groups: Sequence[NodeGroupSpec] = ()
     machines: Sequence[Machine] = ()
     nodes: Sequence[Node] = ()
     pods: Sequence[Pod] = ()

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from gpu_autoscale.model.base import EMPTY, Frozen, FrozenMap
-from gpu_autoscale.model.machines import Stage
+from gpu_autoscale.model.machines import GroupKind, Stage
 from gpu_autoscale.model.nodes import Taint
 from gpu_autoscale.model.pods import NodeTerm, PodStartTimes
 from gpu_autoscale.model.pools import Mode, TimeWindow
@@ -77,7 +77,7 @@ class PublicShape(Public, frozen=True, kw_only=True):
 
 class PublicGroup(Public, frozen=True, kw_only=True):
     name: str
-    kind: str = "MachineSet"
+    kind: GroupKind = GroupKind.MACHINE_SET
     replicas: int = 0
     spot: bool = False
     can_pick_machine: bool = True  # if not, new nodes are spread over the groups
@@ -96,7 +96,8 @@ class PublicGroup(Public, frozen=True, kw_only=True):
 
 class PublicPool(Public, frozen=True, kw_only=True):
     name: str
-    machine_sets: tuple[str, ...]
+    node_groups: tuple[str, ...]
+    group_kind: GroupKind = GroupKind.MACHINE_SET
     groups: tuple[str, ...]  # those of its node groups that exist and are its alone
     mode: Mode
     paused: bool = False
@@ -119,7 +120,7 @@ class PublicVerdict(Public, frozen=True, kw_only=True):
     answer: str = ""  # the code that `why` gives an administrator; empty if there was no time to work it out
     needs_action: bool = False
     pool: str = ""
-    machine_set: str = ""
+    node_group: str = ""
     node: str = ""
 
 

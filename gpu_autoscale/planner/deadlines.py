@@ -13,6 +13,11 @@ class Deadlines:
         if deadline > self._now and (self.earliest is None or deadline < self.earliest):
             self.earliest = deadline
 
+    def passed(self, deadline: float) -> bool:
+        """Whether the deadline has passed. If not, there will be a plan when it does."""
+        self.add(deadline)
+        return self._now >= deadline
+
     def plan_again_at_once(self) -> None:
         self.earliest = self._now
 

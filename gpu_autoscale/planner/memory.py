@@ -19,7 +19,7 @@ from gpu_autoscale.planner.state.pod_starts import observe_pod_starts
 def remember(state: ClusterState, up: ScaleUp, down: ScaleDown, steering: Steering) -> Memory:
     observed = {name: _group_memory(group, state, up, down) for name, group in state.groups.items()}
     return Memory(
-        sets=_of_unreadable_groups(state.snapshot) | observed,
+        groups=_of_unreadable_groups(state.snapshot) | observed,
         refusals=up.refusals,
         spend=state.spend,
         health=state.health_memory,
@@ -46,15 +46,15 @@ def record_usable_times(state: ClusterState) -> Iterator[Step]:
                 continue
             recorded = machine.resource.usable_at
             if group.writable and machine.usable_at and not recorded:
-                yield Step((RecordUsable(machine.name, machine.usable_at),))
+                yield Step((RecordUsable(machine.name, machine.usable_at, group.spec.kind),))
             elif group.pool is None and recorded:
-                yield Step((RecordUsable(machine.name, None),))
+                yield Step((RecordUsable(machine.name, None, group.spec.kind),))
 
 
 def _of_unreadable_groups(snapshot: Snapshot) -> dict[str, NodeGroupMemory]:
     """A node group that cannot be read for a while keeps its backoff and its learned shape."""
     names = {each.name for each in snapshot.unreadable if each.kind in NODE_GROUP_KINDS}
-    return {name: memory for name, memory in snapshot.memory.sets.items() if name in names}
+    return {name: memory for name, memory in snapshot.memory.groups.items() if name in names}
 
 
 def _idle_since(machine: MachineState, down: ScaleDown) -> float | None:

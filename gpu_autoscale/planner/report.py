@@ -11,8 +11,8 @@ from gpu_autoscale.model.reasons.pools import AdviseMode
 from gpu_autoscale.planner.events import event_on
 from gpu_autoscale.planner.scale_down.phase import ScaleDown
 from gpu_autoscale.planner.scale_up.phase import ScaleUp
-from gpu_autoscale.planner.state.backoff import backoff_reason
 from gpu_autoscale.planner.state.cluster import ClusterState, MachineState, NodeGroup, PoolState
+from gpu_autoscale.planner.state.group_backoff import backoff_reason
 
 
 def pool_reports(state: ClusterState, up: ScaleUp, down: ScaleDown) -> tuple[PoolReport, ...]:
@@ -40,14 +40,14 @@ def _pool_report(pool: PoolState, state: ClusterState, up: ScaleUp, down: ScaleD
             if problem and not isinstance(problem, AdviseMode) and problem not in problems:
                 problems.append(problem)
         if group.template and group.template.altered:
-            problems.append(TemplateAltered(group.name))
+            problems.append(TemplateAltered(group.ref))
     grow_only = bool(pool.groups) and all(group.mode is Mode.GROW_ONLY for group in pool.groups)
     return PoolReport(
         name=pool.name,
         mode=pool.spec.mode or (Mode.GROW_ONLY if grow_only else Mode.SCALE),
         min_nodes=pool.min_nodes,
         max_nodes=pool.spec.max_nodes,
-        machine_sets=tuple(_group_report(group, state, down) for group in pool.groups),
+        node_groups=tuple(_group_report(group, state, down) for group in pool.groups),
         problems=(*problems, *up.spare_problems[pool.name]),
         window=pool.window,
         next_window=pool.next_window,

@@ -30,7 +30,7 @@ class GpuNodeFacts:
     def __init__(self, inventory: Inventory, nodes: Sequence[Node], pools: Sequence[Pool], prices: Prices) -> None:
         self._inventory, self._prices = inventory, prices
         self._nodes: Mapping[str, Node] = {node.name: node for node in nodes}
-        self._pools = {machine_set: pool for pool in pools for machine_set in pool.machine_sets}
+        self._pools = {node_group: pool for pool in pools for node_group in pool.node_groups}
 
     @classmethod
     def read(cls, api: Api, inventory: Inventory, prices: Prices) -> "GpuNodeFacts":
@@ -72,14 +72,14 @@ class GpuNodeFacts:
     def price(self, pod: Pod) -> float | None:
         """Of one of its node's GPUs for an hour: from --price, or else from the GPUPool."""
         measured = self._inventory.nodes.get(pod.node)
-        machine_set = node_group_of(self._nodes[pod.node], self._pools) if pod.node in self._nodes else ""
-        pool = self._pools.get(machine_set)
+        node_group = node_group_of(self._nodes[pod.node], self._pools) if pod.node in self._nodes else ""
+        pool = self._pools.get(node_group)
         for name in (pool.name if pool else "", measured.pool if measured else ""):
             if name in self._prices.by_pool:
                 return self._prices.by_pool[name]
         if self._prices.default is not None or not pool or not measured:
             return self._prices.default
-        node_price = pool.hourly_prices.get(machine_set, pool.hourly_price)
+        node_price = pool.hourly_prices.get(node_group, pool.hourly_price)
         return None if node_price is None else node_price / measured.hardware.gpus
 
 
@@ -88,10 +88,10 @@ def node_group_of(node: Node, groups: Collection[str]) -> str:
     if node_pool := node.labels.get(NODE_POOL):
         return next((each for each in groups if each.endswith(f"/{node_pool}")), "")
     # A Machine is named after its MachineSet, with a random suffix, and a MachineDeployment's MachineSets likewise.
-    machine_set = node.machine.rpartition("-")[0]
-    candidates = [machine_set, machine_set.removeprefix(f"{OPENSHIFT_NAMESPACE}/")]  # the second if handed over
-    if "/" in machine_set:
-        candidates.append(machine_set.rpartition("-")[0])
+    node_group = node.machine.rpartition("-")[0]
+    candidates = [node_group, node_group.removeprefix(f"{OPENSHIFT_NAMESPACE}/")]  # the second if handed over
+    if "/" in node_group:
+        candidates.append(node_group.rpartition("-")[0])
     return next((each for each in candidates if each in groups), "")
 
 

@@ -79,13 +79,13 @@ def test_pools_bring_their_settings_and_advice_is_replayed_as_action(simulate):
 
 def test_a_pools_nodes_come_from_its_machine_set_or_from_the_flag(simulate):
     provider = {"kind": "AWSMachineProviderConfig", "instanceType": "g5.12xlarge"}
-    machine_set = {
+    node_group = {
         "apiVersion": "machine.openshift.io/v1beta1",
         "kind": "MachineSet",
         "metadata": {"name": "east"},
         "spec": {"template": {"spec": {"providerSpec": {"value": provider}}}},
     }
-    pools = [gpu_pool(sets=["east", "west", "north"]), machine_set]
+    pools = [gpu_pool(sets=["east", "west", "north"]), node_group]
     found = report(simulate("--node", "gpus=1", "--node", "name=north,gpus=2", "-o", "json", pools=pools))
     assert {each["name"]: each["gpus"] for each in found["nodes"]} == {"east": 4, "west": 1, "north": 2}
 

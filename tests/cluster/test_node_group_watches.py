@@ -94,12 +94,12 @@ def test_nothing_is_asked_for_where_no_pool_uses_it(stub, management, start):
 
 def test_a_machine_deployment_brings_its_namespace_and_its_own_providers_templates(stub, start):
     cache = start(machineDeployments=["capi/gpus"])
-    [group] = snapshot_when(cache, lambda snapshot: snapshot.machine_sets).machine_sets
+    [group] = snapshot_when(cache, lambda snapshot: snapshot.node_groups).node_groups
     assert (group.name, group.template.instance_type) == ("capi/gpus", "g5.12xlarge")
     assert asked(stub) == {TEMPLATES, *(f"{CAPI}/capi/{each}" for each in CAPI_KINDS)}
 
     stub.on("PATCH", f"{CAPI}/capi/machines/m", thing("m", 2, "capi", spec={}))
-    Writer(stub.api(), cache.node_groups).apply(MarkMachine("capi/m", True), lambda: None)
+    Writer(stub.api(), cache.node_groups).apply(MarkMachine("capi/m", True, group.kind), lambda: None)
     assert list(stub.requests("PATCH")[0].body["metadata"]["annotations"]) == ["cluster.x-k8s.io/delete-machine"]
 
 
@@ -113,10 +113,10 @@ def test_a_machine_deployment_brings_its_namespace_and_its_own_providers_templat
 def test_a_group_that_is_seen_only_in_part_is_set_aside_and_keeps_its_memory(stub, start, path, failure, said):
     stub.on("GET", path, failure)
     backoff = Backoff(failures=2, failed_at=NOW, until=NOW + 600, cause="Quota", message="")
-    memory = Memory(sets={"capi/gpus": NodeGroupMemory(backoff=backoff)})
+    memory = Memory(groups={"capi/gpus": NodeGroupMemory(backoff=backoff)})
     snapshot = snapshot_when(start(machineDeployments=["capi/gpus"]), lambda each: said in str(each.unreadable), memory)
     decided = plan(snapshot, NOW)
-    assert (snapshot.machine_sets, decided.memory.sets) == ([], memory.sets)
+    assert (snapshot.node_groups, decided.memory.groups) == ([], memory.groups)
     assert said in decided.pools[0].problems[0].words(NOW)
 
 
@@ -127,9 +127,9 @@ def test_a_group_that_leaves_its_pool_is_watched_until_our_annotations_are_off_i
         deployment(**{"gpu-autoscale.io/resized": '{"before":1,"after":0,"at":1}'}),
     )
     cache = start(machineDeployments=["capi/gpus"])
-    snapshot_when(cache, lambda snapshot: snapshot.machine_sets)
+    snapshot_when(cache, lambda snapshot: snapshot.node_groups)
     cache.stores[kinds.GPU_POOL].observe("DELETED", raw("tuning", 2))
-    [step] = plan(snapshot_when(cache, lambda snapshot: snapshot.machine_sets), NOW).steps
+    [step] = plan(snapshot_when(cache, lambda snapshot: snapshot.node_groups), NOW).steps
     stub.on("PATCH", f"{CAPI}/capi/machinedeployments/gpus", deployment(version=2))
     Writer(stub.api(), cache.node_groups).apply(step.actions[0], lambda: None)
     assert cache.node_groups.watches() == ([], [])
@@ -137,7 +137,7 @@ def test_a_group_that_leaves_its_pool_is_watched_until_our_annotations_are_off_i
 
 def test_a_node_pool_is_read_by_name_and_rechecked_on_the_management_cluster(stub, management, start):
     cache = start(management, nodePools=["clusters/gpus"])
-    snapshot_when(cache, lambda snapshot: snapshot.machine_sets)
+    snapshot_when(cache, lambda snapshot: snapshot.node_groups)
     assert (asked(stub), asked(management)) == (set(), {NODE_POOLS, HOSTED_MACHINES})
     assert {each.query["fieldSelector"] for each in management.seen if each.path == NODE_POOLS} == {
         "metadata.name=gpus"
@@ -169,7 +169,7 @@ def test_a_management_cluster_that_is_out_of_reach_stops_every_plan_and_is_named
     until("the cause", lambda: "The management cluster" in cache.stale_reason(), 20, every=0.02)
     assert (cache.fresh, cache.unavailable()) == (False, [])
     serve(management, NODE_POOLS, node_pool(1))
-    snapshot_when(cache, lambda snapshot: snapshot.machine_sets)
+    snapshot_when(cache, lambda snapshot: snapshot.node_groups)
 
 
 def test_a_node_pool_that_we_may_not_read_stops_only_its_pool(management, start):

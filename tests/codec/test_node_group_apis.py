@@ -49,9 +49,9 @@ def test_a_mirrored_machine_set_counts_once_and_is_written_where_it_is_authorita
     authority, written, namespace, paused
 ):
     snapshot = snapshot_of(*mirrored(authority))
-    [group], [member] = snapshot.machine_sets, snapshot.machines
+    [group], [member] = snapshot.node_groups, snapshot.machines
     api = api_of(group)
-    assert (group.name, member.machine_set, group.paused, group.rolling_out) == ("gpu", "gpu", paused, False)
+    assert (group.name, member.node_group, group.paused, group.rolling_out) == ("gpu", "gpu", paused, False)
     assert (api.group_kind.resource, api.locate(group.name)) == (written, (namespace, "gpu"))
     assert api.locate(member.name) == (namespace, "m")
     assert any(listed[1] == MIRRORS for listed in lists_for(*mirrored(authority))) is (authority == "ClusterAPI")
@@ -59,12 +59,12 @@ def test_a_mirrored_machine_set_counts_once_and_is_written_where_it_is_authorita
 
 def test_a_handed_over_sets_live_machines_get_its_name():
     documents = mirrored("ClusterAPI")
-    [group], live = snapshot_of(*documents).machine_sets, snapshot_of(documents[-1]).machines
-    assert [each.machine_set for each in as_members(group, live)] == ["gpu"]
+    [group], live = snapshot_of(*documents).node_groups, snapshot_of(documents[-1]).machines
+    assert [each.node_group for each in as_members(group, live)] == ["gpu"]
 
 
 def test_no_scale_down_while_a_machine_still_belongs_to_the_machine_api():
-    assert snapshot_of(*mirrored("ClusterAPI", paused_machine=True)).machine_sets[0].rolling_out
+    assert snapshot_of(*mirrored("ClusterAPI", paused_machine=True)).node_groups[0].rolling_out
 
 
 @pytest.mark.parametrize(
@@ -78,4 +78,4 @@ def test_no_scale_down_while_a_machine_still_belongs_to_the_machine_api():
 )
 def test_a_pool_names_one_kind_of_node_group(spec, said, claimed):
     [pool] = snapshot_of(gpu_pool(**spec)).pools
-    assert (said in pool.invalid, pool.machine_sets) == (True, claimed)
+    assert (said in pool.invalid, pool.node_groups) == (True, claimed)

@@ -9,7 +9,7 @@ from gpu_autoscale.codec.snapshot import decode_snapshot
 from gpu_autoscale.model.base import FrozenMap
 from gpu_autoscale.model.devices import Device
 from gpu_autoscale.model.machines import Resized, Stage
-from gpu_autoscale.model.memory import Backoff, Contest, MachineMemory, Memory, NodeGroupMemory, Refusal, Spend
+from gpu_autoscale.model.memory import Backoff, Contest, MachineMemory, Memory, NodeGroupMemory, Spend
 from gpu_autoscale.model.nodes import Taint
 from gpu_autoscale.model.pools import Policy
 from gpu_autoscale.model.shapes import LearnedShape
@@ -25,7 +25,7 @@ LEARNED = LearnedShape(
     ),
 )
 MEMORY = Memory(
-    sets={
+    groups={
         "whole": NodeGroupMemory(
             machines={"m": MachineMemory(stage=Stage.IDLE, since=3.5, requested_at=1, usable_at=2, idle_since=0)},
             learned=LEARNED,
@@ -35,7 +35,7 @@ MEMORY = Memory(
             resized=Resized(0, 1, 4),
         )
     },
-    refusals=(Refusal(workload="w", machine_set="whole", revision="r", message="no", expires=9),),
+    refusals=(Backoff(workload="w", node_group="whole", revision="r", message="no", failures=1, failed_at=1, until=9),),
 )
 # Clusters hold this format. A renamed field of the model would silently lose what they remember.
 STORED = {
@@ -55,7 +55,7 @@ STORED = {
             "resized": {"before": 0, "after": 1, "at": 4},
         }
     },
-    "refusals": [{"workload": "w", "machineSet": "whole", "revision": "r", "message": "no", "expires": 9}],
+    "refusals": [{"workload": "w", "nodeGroup": "whole", "revision": "r", "message": "no", "failures": 1, "failedAt": 1, "until": 9}],
 }
 
 

@@ -11,13 +11,13 @@ from tests.builders import NOW
 
 
 def at_zero(*pods, **pool):
-    return Snapshot(pools=[builders.pool(**pool)], machine_sets=[builders.machine_set()], pods=pods)
+    return Snapshot(pools=[builders.pool(**pool)], node_groups=[builders.machine_set()], pods=pods)
 
 
 def one_node(*pods, node=None, **pool):
     return Snapshot(
         pools=[builders.pool(**pool)],
-        machine_sets=[builders.machine_set(replicas=1)],
+        node_groups=[builders.machine_set(replicas=1)],
         machines=[builders.machine(node="node", usable_at=NOW - 3600)],
         nodes=[builders.node(**(node or {}))],
         pods=pods,
@@ -27,6 +27,6 @@ def one_node(*pods, node=None, **pool):
 def in_backoff():
     """A MachineSet ten minutes from the end of its backoff."""
     failed = builders.machine(error=ProviderError("Quota", "no more"))
-    before = replace(at_zero(), machine_sets=[builders.machine_set(replicas=1)], machines=[failed])
-    backoff = replace(plan(before, NOW).memory.sets["whole"].backoff, until=NOW + 600)
-    return replace(at_zero(), memory=Memory(sets={"whole": NodeGroupMemory(backoff=backoff)}))
+    before = replace(at_zero(), node_groups=[builders.machine_set(replicas=1)], machines=[failed])
+    backoff = replace(plan(before, NOW).memory.groups["whole"].backoff, until=NOW + 600)
+    return replace(at_zero(), memory=Memory(groups={"whole": NodeGroupMemory(backoff=backoff)}))

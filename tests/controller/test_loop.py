@@ -100,14 +100,14 @@ def test_a_new_leader_keeps_to_the_backoff_that_the_last_one_stored():
 def test_an_outage_does_not_count_against_a_machine_that_is_coming_up(outage, stage):
     harness = LoopHarness()
     harness.cluster = replace(
-        at_zero(pending_pod(), ready_timeout=300), machine_sets=[machine_set(replicas=1)], machines=[machine()]
+        at_zero(pending_pod(), ready_timeout=300), node_groups=[machine_set(replicas=1)], machines=[machine()]
     )
     harness.turn()
     harness.pass_time(outage, fresh=False)
     harness.pass_time(700 - outage, fresh=True)
-    assert harness.loop.memory.sets["whole"].machines["node"].stage is stage
+    assert harness.loop.memory.groups["whole"].machines["node"].stage is stage
     harness.pass_time(250, fresh=True)
-    assert harness.loop.memory.sets["whole"].machines["node"].stage is Stage.FAILED
+    assert harness.loop.memory.groups["whole"].machines["node"].stage is Stage.FAILED
 
 
 def test_short_waits_start_again_after_an_outage():

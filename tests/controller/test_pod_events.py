@@ -12,7 +12,7 @@ from tests.builders import NOW, pending_pod, pod
 from tests.controller.snapshots import at_zero, one_node
 from tests.controller.test_reporting import RecorderHarness
 
-USUAL = Memory(sets={"whole": NodeGroupMemory(usual_seconds={"Provisioning": 180, "Joined": 60, "Driver": 360})})
+USUAL = Memory(groups={"whole": NodeGroupMemory(usual_seconds={"Provisioning": 180, "Joined": 60, "Driver": 360})})
 LABELS = {"Joined": {}, "Driver": {"nvidia.com/gpu.present": "true"}}
 JOB = Owner("Job", "tune")
 
@@ -25,7 +25,7 @@ def coming(stage, *pods):
 
 
 def on_spot(*pods):
-    return replace(one_node(*pods), machine_sets=[builders.machine_set(replicas=1, template={"spot": True})])
+    return replace(one_node(*pods), node_groups=[builders.machine_set(replicas=1, template={"spot": True})])
 
 
 def told(harness):
@@ -128,7 +128,7 @@ def test_our_removal_from_a_node_pool_is_not_blamed_on_spot_though_no_machine_is
 
 def test_a_rollout_is_not_blamed_on_spot():
     before = on_spot(pod(node="node"))
-    assert not spot_messages(replace(before, machine_sets=[replace(before.machine_sets[0], rolling_out=True)]))
+    assert not spot_messages(replace(before, node_groups=[replace(before.node_groups[0], rolling_out=True)]))
 
 
 @pytest.mark.parametrize(
@@ -140,5 +140,5 @@ def test_a_rollout_is_not_blamed_on_spot():
 )
 def test_the_way_to_stay_off_spot_names_the_label_that_the_node_has(label, ending):
     group = builders.machine_set(replicas=1, template={"spot": True, "spot_label": label})
-    [message] = spot_messages(replace(one_node(pod(node="node")), machine_sets=[group]))
+    [message] = spot_messages(replace(one_node(pod(node="node")), node_groups=[group]))
     assert message.endswith(ending)

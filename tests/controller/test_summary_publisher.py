@@ -111,18 +111,18 @@ def large_cluster(nodes=1000, groups=20, waiting=2000, volumes=5000):
     common = {f"feature.node.kubernetes.io/cpu-cpuid.FLAG{n}": "true" for n in range(100)}
     machines, gpu_nodes, pods = [], [], []
     for number in range(nodes):
-        name, machine_set = (
+        name, node_group = (
             f"ip-10-{number // 200}-{number % 200}-123.us-east-2.compute.internal",
             sets[number % groups],
         )
-        labels = common | {"nvidia.com/gfd.timestamp": str(number), "example.com/group": machine_set}
+        labels = common | {"nvidia.com/gfd.timestamp": str(number), "example.com/group": node_group}
         gpu_nodes.append(builders.node(name, labels=labels, memory_gib=180 + rng.random()))
-        machines.append(builders.machine(f"{machine_set}-{number:05}", machine_set, node=name, usable_at=NOW - 9000))
+        machines.append(builders.machine(f"{node_group}-{number:05}", node_group, node=name, usable_at=NOW - 9000))
         pods.append(pod(f"job-{number}", rng.randint(1, 4), rng.uniform(1, 40), rng.uniform(1, 100), node=name))
     pods += [pending_pod(f"waits-{number}", gpus=4, namespace=f"team-{number % 50}") for number in range(waiting)]
     return Snapshot(
         pools=[builders.pool(f"pool-{n}", [name], max_nodes=nodes // groups) for n, name in enumerate(sets)],
-        machine_sets=[builders.machine_set(name, replicas=nodes // groups) for name in sets],
+        node_groups=[builders.machine_set(name, replicas=nodes // groups) for name in sets],
         machines=machines,
         nodes=gpu_nodes,
         pods=pods,

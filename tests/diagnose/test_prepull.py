@@ -64,8 +64,8 @@ def test_other_nodes_that_match_are_named_and_the_advised_label_tells_them_apart
 
 
 def test_a_machine_set_that_nothing_selects_never_becomes_every_node(world):
-    machine_set = world.machine_set()
-    machine_set["spec"]["template"]["spec"]["providerSpec"] = {"value": {"kind": "VSphereMachineProviderSpec"}}
+    node_group = world.machine_set()
+    node_group["spec"]["template"]["spec"]["providerSpec"] = {"value": {"kind": "VSphereMachineProviderSpec"}}
     world.pool()
     result = world.run("init", "--prepull", IMAGE, "-n", "team")
     assert (result.status, result.out) == (2, "")

@@ -1,20 +1,19 @@
-"""Writes docs/reference.md, and adds new names to released.txt: `make reference`."""
+"""Writes docs/reference.md: `make reference`."""
 
 import re
 import textwrap
 from itertools import groupby
-from pathlib import Path
 from typing import get_args, get_origin
 
 import click
 import msgspec
 
-from gpu_autoscale.model.machines import Stage
+from gpu_autoscale.model.machines import GroupRef, Stage
 from gpu_autoscale.model.reasons import Reason
 from tests.interface import surface
 from tests.tools import ROOT
 
-PAGE, RELEASED = ROOT / "docs/reference.md", Path(__file__).with_name("released.txt")
+PAGE = ROOT / "docs/reference.md"
 SAMPLES = {"resource": "nvidia.com/gpu", "period": "hourly", "operator": "In", "has": 1, "present": 1, "used": 1}
 SAMPLES |= {"before": 1, "free": 1, "priority": -20, "minimum": -10, "pods_short": 1, "would_be": 632.0}
 INTRODUCTION = """# Reference
@@ -22,8 +21,9 @@ INTRODUCTION = """# Reference
 `make reference` writes this page from the code, and a test keeps it current.
 
 The commands, flags, settings, GPUPool fields, JSON fields, codes, metrics, annotations and taints on this page are the
-public interface, with the [endpoints](running.md#endpoints) and `gpu_autoscale.__version__`. Later releases keep them
-working, and open what earlier ones stored. Messages and tables may be reworded. Every Python module is internal."""
+public interface, with the [endpoints](running.md#endpoints) and `gpu_autoscale.__version__`. A release that changes
+one gives the upgrade step in [the changelog](../CHANGELOG.md), and opens what earlier ones stored.
+Messages and tables may be reworded. Every Python module is internal."""
 
 
 class Elided(Reason, frozen=True):
@@ -35,6 +35,8 @@ def sample(kind, name=""):
     """A value of this type that shows where the real one goes."""
     if name in SAMPLES and isinstance(SAMPLES[name], get_args(kind) or kind):
         return SAMPLES[name]
+    if kind is GroupRef:
+        return GroupRef("GROUP")
     if get_args(kind):
         first = sample(get_args(kind)[0], name)
         return (first,) if get_origin(kind) is tuple else first
@@ -116,4 +118,3 @@ def page():
 
 if __name__ == "__main__":
     PAGE.write_text(page())
-    RELEASED.write_text("".join(f"{name}\n" for name in sorted({*RELEASED.read_text().splitlines(), *surface.names()})))

@@ -10,7 +10,6 @@ import click
 import msgspec
 import yaml
 
-import gpu_autoscale
 from gpu_autoscale.audit.report import Report
 from gpu_autoscale.cli.main import COMMANDS, cli
 from gpu_autoscale.cli.operations.editing import NodeHold, PoolPause
@@ -27,7 +26,6 @@ from gpu_autoscale.diagnose.status import Status
 from gpu_autoscale.diagnose.why.subjects import Explanation, Explanations
 from gpu_autoscale.model import reasons
 from gpu_autoscale.model.health import NodeCondition
-from gpu_autoscale.model.machines import Stage
 from gpu_autoscale.model.nodes import REMOVAL_TAINT, UNHEALTHY_TAINT
 from gpu_autoscale.model.pools import Policy
 from gpu_autoscale.planner.plan import plan
@@ -132,24 +130,3 @@ def metrics():
 def marks():
     annotations = (REMOVAL, RESIZED, USABLE_AT, nodes.HOLD_UNTIL)
     return [*annotations, *(taint.key for taint in (REMOVAL_TAINT, UNHEALTHY_TAINT, *STEERING))]
-
-
-def names():
-    """One line for each thing that a program may rely on."""
-    flags = ((name, flag) for name, command in commands().items() for each in options(command) for flag in each.opts)
-    labels = ((name, label) for name, family in metrics().items() for each in family.samples for label in each.labels)
-    codes = [each.__name__ for own in reason_types().values() for each in own]
-    return {
-        *(f"command {name}" for name in commands()),
-        *(f"flag {name} {flag}" for name, flag in flags),
-        *(f"setting {name}" for name in settings()),
-        *(f"gpupool {path}" for path, _ in pool_fields()),
-        *(f"json {name} {path}" for name, report in REPORTS.items() for path in json_fields(report)),
-        *(f"reason {code}" for code in codes + codes_given_to("Answer")),
-        *(f"finding {code}" for code in codes_given_to("Finding")),
-        *(f"stage {stage}" for stage in Stage),
-        *(f"metric {name}" for name in metrics()),
-        *(f"metric {name} {label}" for name, label in labels),
-        *(f"mark {key}" for key in marks()),
-        *(f"export {name}" for name in gpu_autoscale.__all__),
-    }

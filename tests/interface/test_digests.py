@@ -1,7 +1,4 @@
-"""Stored digests never change. If one did, an upgrade or a rollback would drop every learned shape and backoff.
-
-The expected values were computed by release 3fb16a5.
-"""
+"""Stored digests never change. If one did, an upgrade would drop every learned shape and backoff."""
 
 import json
 
@@ -70,10 +67,10 @@ def template_digests(platform):
         "taints": [{"key": GPU, "value": "present", "effect": "NoSchedule"}, {"key": "a", "effect": "NoExecute"}],
         "providerSpec": {"value": PROVIDER_SPECS[platform]},
     }
-    machine_set = {"metadata": {"name": "set"}, "spec": {"template": {"spec": spec}}}
+    node_group = {"metadata": {"name": "set"}, "spec": {"template": {"spec": spec}}}
     machine = {"metadata": {"name": "machine"}, "spec": spec}
     return (
-        decode_machine_set(json.dumps(machine_set).encode()).template.fingerprint,
+        decode_machine_set(json.dumps(node_group).encode()).template.fingerprint,
         decode_machine(json.dumps(machine).encode()).template,
     )
 
@@ -83,11 +80,11 @@ def shape_digests(configuration):
     layout, stack, override = CONFIGURATIONS[configuration]
     labels = FrozenMap({MIG_CONFIG: layout} if layout else {})
     template = Template(fingerprint="template", platform="AWS", instance_type="p4d.24xlarge", labels=labels)
-    machine_set, snapshot = NodeGroupSpec(name="set", template=template), Snapshot(gpu_stack=stack)
+    node_group, snapshot = NodeGroupSpec(name="set", template=template), Snapshot(gpu_stack=stack)
     running = [(Machine(name="machine", template="template"), Node(name="node", labels=labels))]
     return (
-        shape_of(machine_set, override, None, snapshot).fingerprint,
-        learn(machine_set, None, running, snapshot).fingerprint,
+        shape_of(node_group, override, None, snapshot).fingerprint,
+        learn(node_group, None, running, snapshot).fingerprint,
     )
 
 

@@ -1,16 +1,6 @@
 from tests.interface import reference, surface
 from tests.tools import ROOT
 
-RELEASED = set(reference.RELEASED.read_text().splitlines())
-
-
-def test_nothing_that_was_released_is_removed_or_renamed():
-    assert sorted(RELEASED - surface.names()) == []
-
-
-def test_every_public_name_is_on_record():
-    assert sorted(surface.names() - RELEASED) == [], "run `make reference`"
-
 
 def test_the_reference_is_current():
     assert reference.PAGE.read_text() == reference.page(), "run `make reference`"

@@ -37,15 +37,15 @@ class FakeCluster:
             fields = {"resource_version": str(next(self._versions)), **fields}
         table[name] = replace(table[name], **fields)
 
-    def running(self, name, machine_set="whole", **node):
+    def running(self, name, node_group="whole", **node):
         """A machine that has been usable for a day."""
-        self.machines[name] = builders.machine(name, machine_set, created=LONG_AGO, usable_at=LONG_AGO)
-        self.change(self.sets, machine_set, replicas=self.sets[machine_set].replicas + 1)
+        self.machines[name] = builders.machine(name, node_group, created=LONG_AGO, usable_at=LONG_AGO)
+        self.change(self.sets, node_group, replicas=self.sets[node_group].replicas + 1)
         self.join(name, **node)
         return self
 
     def join(self, name, labels=BROUGHT_UP, **node):
-        template = self.sets[self.machines[name].machine_set].template
+        template = self.sets[self.machines[name].node_group].template
         node = {"zone": template.zone, "taints": template.taints, **node}
         self.nodes[name] = builders.node(name, labels={**template.labels, **labels}, **node)
         self.change(self.machines, name, node=name)
@@ -56,7 +56,7 @@ class FakeCluster:
     def look(self):
         snapshot = Snapshot(
             pools=self.pools,
-            machine_sets=list(self.sets.values()),
+            node_groups=list(self.sets.values()),
             machines=list(self.machines.values()),
             nodes=list(self.nodes.values()),
             pods=list(self.pods.values()),
@@ -95,16 +95,16 @@ class FakeCluster:
         if not self.controller_runs:
             return False
         before = set(self.machines)
-        for machine_set in self.sets.values():
-            own = [machine for machine in self.machines.values() if machine.machine_set == machine_set.name]
+        for node_group in self.sets.values():
+            own = [machine for machine in self.machines.values() if machine.node_group == node_group.name]
             # The Machine API breaks ties in any order. The worst for the planner is that its marked Machine stays.
             own.sort(key=lambda machine: machine.marked)
-            missing, surplus = delete_policy.reconcile(machine_set, own, self.now)
+            missing, surplus = delete_policy.reconcile(node_group, own, self.now)
             for _ in range(missing):
                 self.made += 1
-                name = f"{machine_set.name}-{self.made}"
-                self.machines[name] = builders.machine(name, machine_set.name, created=self.now)
-            if machine_set.rolling_out:  # its extra Machines are surge
+                name = f"{node_group.name}-{self.made}"
+                self.machines[name] = builders.machine(name, node_group.name, created=self.now)
+            if node_group.rolling_out:  # its extra Machines are surge
                 continue
             for machine in surplus:
                 del self.machines[machine.name]
@@ -150,7 +150,7 @@ class FakeCluster:
 
     @property
     def reports(self):
-        return {m.name: m for pool in self.plan.pools for each in pool.machine_sets for m in each.machines}
+        return {m.name: m for pool in self.plan.pools for each in pool.node_groups for m in each.machines}
 
     def verdict(self, name="pod"):
         return self.plan.verdicts[f"team/{name}"].reason

@@ -63,7 +63,7 @@ class FaultInjector:
         by_chance = None
         if self.active and self.random.random() < self._fault_rate:
             by_chance = self.random.choice(list(Fault))
-        fault = self.world.always_failing.get(machine.machine_set, by_chance)
+        fault = self.world.always_failing.get(machine.node_group, by_chance)
         if fault:
             self.world.faulty_machines.add(machine.name)
         return fault
@@ -89,7 +89,7 @@ class FaultInjector:
 
         No autoscaler could handle a fault in that moment, so none is injected then.
         """
-        removal = self.cluster.machine_sets[machine.machine_set].removal
+        removal = self.cluster.node_groups[machine.node_group].removal
         scaling_down = removal is not None and removal.lowered
         return machine.node in self.cluster.nodes and not machine.deleting and not scaling_down
 
@@ -132,7 +132,7 @@ class FaultInjector:
             self.cluster.machines.change(name, goes_first=False)
 
     def _advise_for_a_while(self, name):
-        pool = self.world.pool_of(self.cluster.machines[name].machine_set)
+        pool = self.world.pool_of(self.cluster.machines[name].node_group)
         if pool and pool.mode is not Mode.ADVISE:
             self.cluster.pools.change(pool.name, mode=Mode.ADVISE, generation=pool.generation + 1)
             self._later(lambda: self.cluster.pools.change(pool.name, mode=pool.mode, generation=pool.generation + 2))

@@ -6,9 +6,8 @@ from contextlib import contextmanager
 
 from gpu_autoscale.model.actions import AnswerProvisioningRequest, Evict, MarkMachine, SetTaints, WriteNodeGroup
 from gpu_autoscale.model.nodes import REMOVAL_TAINT, UNHEALTHY_TAINT
-from gpu_autoscale.model.pools import Mode
+from gpu_autoscale.model.pools import READY_TIMEOUT, Mode
 from gpu_autoscale.model.reasons.machines import BringUpTimedOut
-from gpu_autoscale.planner.state.observe import READY_TIMEOUT
 from tests.properties.world import is_gpu_pod, is_movable
 
 MAX_PLANS = 20_000
@@ -44,13 +43,13 @@ class InvariantChecker:
     @contextmanager
     def checking(self, action):
         """Checks one write: what it asks for, and then what it did to a MachineSet's replicas."""
-        before = self.cluster.machine_sets.get(action.name) if isinstance(action, WriteNodeGroup) else None
+        before = self.cluster.node_groups.get(action.name) if isinstance(action, WriteNodeGroup) else None
         self._check_action(action)
         yield
         self.last_write = self.cluster.clock.now
         if before is None:
             return
-        change = self.cluster.machine_sets[before.name].replicas - before.replicas
+        change = self.cluster.node_groups[before.name].replicas - before.replicas
         require(change == 0 or self.world.may_resize(before.name), "only its own", f"resized {before.name}")
         if change > 0:
             self._check_scale_up(before, change)
@@ -65,9 +64,7 @@ class InvariantChecker:
             case Evict(name=name) if name in self.cluster.pods:
                 require(is_movable(self.cluster.pods[name]), "no work lost", f"evicted {name}")
             case MarkMachine(name=name, marked=True) if name in self.cluster.machines:
-                require(
-                    self.world.may_resize(self.cluster.machines[name].machine_set), "only its own", f"marked {name}"
-                )
+                require(self.world.may_resize(self.cluster.machines[name].node_group), "only its own", f"marked {name}")
                 require(self.world.kind != "NodePool", "only its own", f"marked {name} of a NodePool")
                 spared = not self.world.obstacles.is_updating(name) or self.lagging == "nodes"
                 require(spared or name in self.world.unhealthy.ever, "an update is no fault", f"marked {name}")
@@ -82,14 +79,14 @@ class InvariantChecker:
                 require(unchanged or will_be_refused, "only its own", f"changed others' taints on {name}")
                 if set(taints) - set(had):
                     machine = self.cluster.machines.get(name)
-                    require(machine and self.world.may_resize(machine.machine_set), "only its own", f"tainted {name}")
+                    require(machine and self.world.may_resize(machine.node_group), "only its own", f"tainted {name}")
 
     def _on_machine(self, before, after):
         # A failed machine cannot be taken out of a NodePool that has others, so its remaking is not ours to stop.
-        if after and not before and self.world.may_resize(after.machine_set) and self.world.kind != "NodePool":
-            self._launches[after.machine_set] += 1
-            limit = MAX_LAUNCHES * self.world.pool_of(after.machine_set).max_nodes
-            require(self._launches[after.machine_set] <= limit, "no runaway", f"{after.name} was launched")
+        if after and not before and self.world.may_resize(after.node_group) and self.world.kind != "NodePool":
+            self._launches[after.node_group] += 1
+            limit = MAX_LAUNCHES * self.world.pool_of(after.node_group).max_nodes
+            require(self._launches[after.node_group] <= limit, "no runaway", f"{after.name} was launched")
         elif after and not before:
             self._plans = 0  # a health check may remake someone else's machine for ever, and each causes a plan
         if before and after and after.deleting and not before.deleting and not self._rolled_out(after):
@@ -97,7 +94,7 @@ class InvariantChecker:
             require(not staying, "no work lost", f"{after.name} was deleted under {staying}")
             if after.goes_first and not after.marked:
                 # The controller deleted a failed Machine and kept the marked one, which needs another decrement.
-                self._decremented -= {machine.name for machine in self.cluster.machines_of(after.machine_set)}
+                self._decremented -= {machine.name for machine in self.cluster.machines_of(after.node_group)}
 
     def _rolled_out(self, machine):
         return machine.name in self.world.obstacles.rolled_out and not machine.marked
@@ -108,11 +105,11 @@ class InvariantChecker:
         if (machine := self.cluster.machines.get(after.node)) and not self._rolled_out(machine):
             require(not machine.deleting, "no work lost", f"{after.name} landed on {machine.name} as it was deleted")
 
-    def _check_scale_up(self, machine_set, bought):
-        name, pool = machine_set.name, self.world.pool_of(machine_set.name)
+    def _check_scale_up(self, node_group, bought):
+        name, pool = node_group.name, self.world.pool_of(node_group.name)
         live = [machine for machine in self.cluster.machines_of(name) if not machine.deleting]
-        if len(live) > machine_set.replicas and not machine_set.rolling_out:
-            cancels_removal = any(self._is_held(machine) for machine in self._being_removed(machine_set))
+        if len(live) > node_group.replicas and not node_group.rolling_out:
+            cancels_removal = any(self._is_held(machine) for machine in self._being_removed(node_group))
             require(cancels_removal, "safe removal", f"{name} grew during a decrement")
             return
         # A lagging cache may show a pod as waiting when it no longer is. That earns it a node, but never a second one.
@@ -120,25 +117,25 @@ class InvariantChecker:
         demands = (self.world.demand(), self.world.demand(seen_waiting))
         wanted = max(sum(count for pod, count in each if self._may_trigger(pod, name)) for each in demands)
         starting = [machine for machine in live if self._is_starting(machine)]
-        coming = len(starting) + self._not_yet_created(machine_set)
+        coming = len(starting) + self._not_yet_created(node_group)
         detail = f"{name} bought {bought} with {coming} coming, for {wanted} pods"
         needed = coming + bought <= wanted + pool.min_nodes + pool.spare_gpus
         require(needed, "bought once", detail)
         require(self._nodes_left(pool) >= 0, "within limits", f"{pool.name} is above maxNodes")
         require(self._gpus_left() >= 0, "within limits", f"{name} went past the GPU cap")
 
-    def _may_trigger(self, pod, machine_set):
+    def _may_trigger(self, pod, node_group):
         """A workload in backoff may still take a pool's spare capacity, which is then refilled."""
-        in_backoff = self.world.unhealthy.must_not_scale_up(pod) and not self.world.pool_of(machine_set).spare_gpus
-        return self.world.per_node(pod, machine_set) and not in_backoff
+        in_backoff = self.world.unhealthy.must_not_scale_up(pod) and not self.world.pool_of(node_group).spare_gpus
+        return self.world.per_node(pod, node_group) and not in_backoff
 
-    def _check_scale_down(self, machine_set, lowered):
-        pool, marked = self.world.pool_of(machine_set.name), self._being_removed(machine_set)
-        require(not machine_set.rolling_out, "safe removal", f"{machine_set.name} lowered during a rollout")
-        to_zero = lowered == machine_set.replicas
-        require(to_zero or machine_set.kind != "NodePool", "safe removal", f"{machine_set.name} lowered, not to zero")
-        removable = len(marked) + self._not_yet_created(machine_set)
-        require(lowered <= removable, "safe removal", f"{machine_set.name} lowered without a mark")
+    def _check_scale_down(self, node_group, lowered):
+        pool, marked = self.world.pool_of(node_group.name), self._being_removed(node_group)
+        require(not node_group.rolling_out, "safe removal", f"{node_group.name} lowered during a rollout")
+        to_zero = lowered == node_group.replicas
+        require(to_zero or node_group.kind != "NodePool", "safe removal", f"{node_group.name} lowered, not to zero")
+        removable = len(marked) + self._not_yet_created(node_group)
+        require(lowered <= removable, "safe removal", f"{node_group.name} lowered without a mark")
         for machine in marked:
             require(machine.name not in self._decremented, "safe removal", f"two decrements for {machine.name}")
             self._decremented.add(machine.name)
@@ -151,37 +148,37 @@ class InvariantChecker:
                 )
                 require(pool.mode is not Mode.GROW_ONLY, "only its own", f"{pool.name} only grows")
 
-    def _being_removed(self, machine_set):
+    def _being_removed(self, node_group):
         """A NodePool has no marks: lowering its replicas takes every machine."""
-        live = [machine for machine in self.cluster.machines_of(machine_set.name) if not machine.deleting]
-        return [machine for machine in live if machine.marked or machine_set.kind == "NodePool"]
+        live = [machine for machine in self.cluster.machines_of(node_group.name) if not machine.deleting]
+        return [machine for machine in live if machine.marked or node_group.kind == "NodePool"]
 
     def _empty_pools_could_hold(self, request):
         template = next(each for each in self.cluster.static_objects.pod_templates if each.name == request.name)
         room = sum(
-            pool.max_nodes * max(self.world.per_node(template, name) for name in pool.machine_sets)
+            pool.max_nodes * max(self.world.per_node(template, name) for name in pool.node_groups)
             for pool in self.cluster.pools.values()
         )
         return room >= request.pod_sets[0].count
 
     def _is_starting(self, machine):
         node = self.cluster.nodes.get(machine.node)
-        boot_seconds = min(READY_TIMEOUT, self.world.hardware[machine.machine_set].boot)
+        boot_seconds = min(READY_TIMEOUT, self.world.hardware[machine.node_group].boot)
         young = self.cluster.clock.now - machine.created < boot_seconds
         return young and not (machine.error or machine.marked) and (node is None or not _accelerators(node))
 
-    def _not_yet_created(self, machine_set):
-        live = [machine for machine in self.cluster.machines_of(machine_set.name) if not machine.deleting]
-        return max(0, machine_set.replicas - len(live))
+    def _not_yet_created(self, node_group):
+        live = [machine for machine in self.cluster.machines_of(node_group.name) if not machine.deleting]
+        return max(0, node_group.replicas - len(live))
 
     def _nodes_left(self, pool):
-        return pool.max_nodes - sum(self.cluster.machine_sets[name].replicas for name in pool.machine_sets)
+        return pool.max_nodes - sum(self.cluster.node_groups[name].replicas for name in pool.node_groups)
 
     def _gpus_left(self):
         cap, used = self.cluster.static_objects.policy.max_gpus, 0
-        for name, machine_set in self.cluster.machine_sets.items():
+        for name, node_group in self.cluster.node_groups.items():
             billed = [machine for machine in self.cluster.machines_of(name) if not machine.error]
-            used += self.world.hardware[name].gpus * (len(billed) + self._not_yet_created(machine_set))
+            used += self.world.hardware[name].gpus * (len(billed) + self._not_yet_created(node_group))
         return math.inf if cap is None else cap - used
 
     def check_work_ran(self):
@@ -203,8 +200,8 @@ class InvariantChecker:
             if isinstance(event.reason, BringUpTimedOut) and (
                 machine := self.cluster.machines.get(event.reason.machine)
             ):
-                remembered = plan.memory.sets[machine.machine_set].machines[machine.name]
-                faulty = [name for name in self.world.faulty_machines if name.startswith(f"{machine.machine_set}-")]
+                remembered = plan.memory.groups[machine.node_group].machines[machine.name]
+                faulty = [name for name in self.world.faulty_machines if name.startswith(f"{machine.node_group}-")]
                 replaces_one = faulty and remembered.requested_at < machine.created - 10
                 young = self.cluster.clock.now - machine.created < READY_TIMEOUT
                 lost_its_gpus = self._has_gpus(machine)
@@ -231,15 +228,15 @@ class InvariantChecker:
 
     def check_idle(self, plan):
         """With no work left, each pool is at its minimum or says what keeps each node, and nothing is half done."""
-        reports = {m.name: m for pool in plan.pools for each in pool.machine_sets for m in each.machines}
-        stuck = {each.machine_set for pool in plan.pools for each in pool.problems if each.code == "FailedMachinesStay"}
+        reports = {m.name: m for pool in plan.pools for each in pool.node_groups for m in each.machines}
+        stuck = {each.node_group for pool in plan.pools for each in pool.problems if each.code == "FailedMachinesStay"}
         for pool in self.cluster.pools.values():
-            if any(name in self.world.always_failing for name in pool.machine_sets) and (
+            if any(name in self.world.always_failing for name in pool.node_groups) and (
                 pool.min_nodes or pool.spare_gpus
             ):
                 continue  # it is right to keep trying to reach its minimum
             own = [
-                m for name in pool.machine_sets if self.world.may_resize(name) for m in self.cluster.machines_of(name)
+                m for name in pool.node_groups if self.world.may_resize(name) for m in self.cluster.machines_of(name)
             ]
             held = [machine for machine in own if pool.mode is Mode.GROW_ONLY or self._is_held(machine)]
             if self.world.kind == "NodePool":
@@ -256,26 +253,26 @@ class InvariantChecker:
                 node = self.cluster.nodes.get(machine.node)
                 clean = node and not {REMOVAL_TAINT, UNHEALTHY_TAINT} & set(node.taints) and not machine.marked
                 if node is None and self.world.kind == "NodePool":  # a dead machine can go only with all the others
-                    others = self.cluster.machines_of(machine.machine_set)
-                    clean = any(each.node in self.cluster.nodes for each in others) and machine.machine_set in stuck
+                    others = self.cluster.machines_of(machine.node_group)
+                    clean = any(each.node in self.cluster.nodes for each in others) and machine.node_group in stuck
                 require(clean, "nothing left behind", f"{machine.name} is tainted, marked or dead")
-            for name in pool.machine_sets:
-                require(not self.cluster.machine_sets[name].removal, "nothing left behind", f"an intent on {name}")
+            for name in pool.node_groups:
+                require(not self.cluster.node_groups[name].removal, "nothing left behind", f"an intent on {name}")
         if not self.world.always_failing:
             require(self.last_write < self.cluster.clock.now - 3600, "becomes idle", "it still writes")
 
     def _kept_in_node_pools(self, pool, machines, held):
         """A NodePool stays whole if one of its nodes is held, or if the pool would be too small without it."""
-        working = Counter(machine.machine_set for machine in machines if self._has_gpus(machine))
-        kept = {machine.machine_set for machine in held}
+        working = Counter(machine.node_group for machine in machines if self._has_gpus(machine))
+        kept = {machine.node_group for machine in held}
         kept |= {name for name, size in working.items() if working.total() - size < pool.min_nodes + pool.spare_gpus}
-        return [machine for machine in machines if machine.machine_set in kept]
+        return [machine for machine in machines if machine.node_group in kept]
 
     def _has_gpus(self, machine):
         return machine.node in self.cluster.nodes and _accelerators(self.cluster.nodes[machine.node]) > 0
 
     def _check_minimum_is_met(self, pool):
-        if all(map(self.world.may_resize, pool.machine_sets)) and self._gpus_left() == math.inf:
+        if all(map(self.world.may_resize, pool.node_groups)) and self._gpus_left() == math.inf:
             nodes = pool.max_nodes - self._nodes_left(pool)
             require(nodes >= pool.min_nodes, "returns to its minimum", f"{pool.name} has only {nodes}")
 

@@ -56,11 +56,11 @@ class MovableWork:
     def objection_to(self, eviction):
         """Why this GPU pod should not be evicted now, or None. It notes the move."""
         pod, now = self._cluster.pods[eviction.name], self._cluster.clock.now
-        machine_set = self._cluster.machines[pod.node].machine_set
-        pool = self._world.pool_of(machine_set)
+        node_group = self._cluster.machines[pod.node].node_group
+        pool = self._world.pool_of(node_group)
         if pod.owner is None or pod.owner.name not in self._may_move:
             return "it has not agreed"
-        if not self._world.may_resize(machine_set) or pool.consolidate_after is None:
+        if not self._world.may_resize(node_group) or pool.consolidate_after is None:
             return "its pool has not agreed"
         at, node, after = self._last_move.get(pod.owner.name, (0, "", 0))
         self._last_move[pod.owner.name] = (now, pod.node, pool.consolidate_after)

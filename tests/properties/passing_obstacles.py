@@ -50,11 +50,11 @@ class PassingObstacles:
         return node in self._cluster.nodes and self._clock.now < self._updated_until.get(node, 0)
 
     def _on_machine(self, before, after):
-        if after and not before and after.machine_set in self._altered:
+        if after and not before and after.node_group in self._altered:
             self._clock.after(0, lambda: self._cluster.machines.change(after.name, template="altered"))
         # A MachineHealthCheck that has the Machine deleted, and gone, before the next plan.
         failed = after and after.error and not after.node and not (before and before.error)
-        if failed and self.quick_health_check and self._world.may_resize(after.machine_set):
+        if failed and self.quick_health_check and self._world.may_resize(after.node_group):
             self._clock.after(0, lambda: self._cluster.machines.remove(after.name))
 
     def a_working_node(self):
@@ -90,21 +90,21 @@ class PassingObstacles:
         self._world.scheduler.away_until = self._clock.now + self._random.choice([90, 900, 2400])
 
     def _change_a_template(self):
-        machine_set = self._random.choice(list(self._cluster.machine_sets.values()))
-        template = replace(machine_set.template, fingerprint=f"changed at {self._clock.now}")
-        if machine_set.rolling_out or (machine_set.removal and machine_set.removal.lowered):
+        node_group = self._random.choice(list(self._cluster.node_groups.values()))
+        template = replace(node_group.template, fingerprint=f"changed at {self._clock.now}")
+        if node_group.rolling_out or (node_group.removal and node_group.removal.lowered):
             return
-        rolls_out = machine_set.kind != "MachineSet"
-        self._cluster.machine_sets.change(machine_set.name, template=template, rolling_out=rolls_out)
+        rolls_out = node_group.kind != "MachineSet"
+        self._cluster.node_groups.change(node_group.name, template=template, rolling_out=rolls_out)
         if rolls_out:
-            self._clock.run_steps(self._roll_out(machine_set.name))
+            self._clock.run_steps(self._roll_out(node_group.name))
 
     def _roll_out(self, name):
         """With a surge of one: a new Machine comes, and then an old one goes with whatever runs on it."""
         for old in [machine.name for machine in self._cluster.machines_of(name) if not machine.deleting]:
-            self.rolled_out.add(self._world.cloud.launch(self._cluster.machine_sets[name]))
+            self.rolled_out.add(self._world.cloud.launch(self._cluster.node_groups[name]))
             yield self._world.hardware[name].boot + 30
             self.rolled_out.add(old)
             self._world.cloud.delete(old)
             yield self._world.cloud.teardown + 1
-        self._cluster.machine_sets.change(name, rolling_out=False)
+        self._cluster.node_groups.change(name, rolling_out=False)

@@ -5,9 +5,10 @@ import os
 import pytest
 from msgspec.structs import replace
 
+from gpu_autoscale.planner.backoff import Schedule
 from gpu_autoscale.planner.scale_down import blockers, consent, removal, unhealthy
 from gpu_autoscale.planner.scale_up import evictions, provisioning_requests
-from gpu_autoscale.planner.state import cluster, health_backoff, lifecycle, ownership, remade_machines
+from gpu_autoscale.planner.state import cluster, group_backoff, lifecycle, ownership, remade_machines
 from gpu_autoscale.simulator.cluster.hardware import Fault
 from gpu_autoscale.simulator.replay import scaler as replay_scaler
 from tests.builders import NOW
@@ -89,8 +90,8 @@ def test_a_planner_broken_on_purpose_is_caught(monkeypatch, owner, name, broken,
 @pytest.mark.parametrize(
     ("owner", "name", "broken", "invariant", "fault"),
     [
-        (health_backoff, "update", lambda *_: None, "replacement is bounded", "bad MachineSet"),
-        (evictions, "LENGTHS", (0,), "bought once", "disk filler"),
+        (group_backoff, "_after_unhealthy_nodes", lambda *_: None, "replacement is bounded", "bad MachineSet"),
+        (evictions, "KUBELET_EVICTION", Schedule((0,)), "bought once", "disk filler"),
         (unhealthy, "_removal_time", lambda *_: None, "unhealthy nodes go", "lasting fault"),
         (blockers, "out_of_service", lambda *_: None, "a quarantined node is theirs", "quarantine"),
     ],

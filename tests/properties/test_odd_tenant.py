@@ -65,7 +65,7 @@ def check(seed):
     world.add(rng.choice(odd_objects.KINDS)(rng, nodes))
     made = plan_of(world)
     assert others_are_served(made) == before
-    machines = [machine for pool in made.pools for group in pool.machine_sets for machine in group.machines]
+    machines = [machine for pool in made.pools for group in pool.node_groups for machine in group.machines]
     assert [machine.stage for machine in machines] == [Stage.USABLE] * len(nodes)
     for verdict in made.verdicts.values():
         assert verdict.reason.words(NOW)

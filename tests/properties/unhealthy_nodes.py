@@ -10,8 +10,7 @@ from msgspec.structs import replace
 from gpu_autoscale.model.health import FailureCause, KubeletFailure, NodeCondition
 from gpu_autoscale.model.nodes import Taint
 from gpu_autoscale.model.pods import Owner
-from gpu_autoscale.model.pools import Mode
-from gpu_autoscale.planner.state.observe import READY_TIMEOUT
+from gpu_autoscale.model.pools import READY_TIMEOUT, Mode
 from tests import builders
 from tests.builders import NOW
 
@@ -68,10 +67,10 @@ class UnhealthyNodes:
     def _on_node(self, before, after):
         machine = self._cluster.machines.get(after.name) if before and after else None
         is_new = machine and not _gpus(before.capacity) and _gpus(after.capacity)
-        if is_new and machine.machine_set in self._bad_sets and self._clock.now < LASTING_FAULTS_END:
-            self.bad_machines[machine.machine_set] += 1
+        if is_new and machine.node_group in self._bad_sets and self._clock.now < LASTING_FAULTS_END:
+            self.bad_machines[machine.node_group] += 1
             self.ever.add(after.name)
-            self._clock.after(0, partial(self._bad_sets[machine.machine_set], after.name, LASTING_FAULTS_END))
+            self._clock.after(0, partial(self._bad_sets[machine.node_group], after.name, LASTING_FAULTS_END))
 
     def _on_pod(self, before, after):
         pod = after or before
@@ -98,7 +97,7 @@ class UnhealthyNodes:
             self.ever.add(pod.node)
             self._fail(name, FailureCause.NODE_PRESSURE)
             self._press(pod.node, self._clock.now + 300)
-            if self._world.pool_of(self._cluster.machines[pod.node].machine_set):
+            if self._world.pool_of(self._cluster.machines[pod.node].node_group):
                 self._evicted_at.append(self._clock.now)
 
     # The faults
@@ -161,9 +160,9 @@ class UnhealthyNodes:
     def _note_if_kept(self, name):
         """The only node of a pool in Scale mode to have had a fault is gone by now, if it has long been empty."""
         machine = self._cluster.machines.get(name)
-        if machine is None or not self._world.may_resize(machine.machine_set):
+        if machine is None or not self._world.may_resize(machine.node_group):
             return
-        pool = self._world.pool_of(machine.machine_set)
+        pool = self._world.pool_of(machine.node_group)
         alone = len(self.ever) == 1 and not self._cluster.nodes[name].taken_out_by
         empty = all(pod.static for pod in self._cluster.pods_on(name))
         long_empty = empty and self._last_busy.get(name, 0) < self._clock.now - 2 * READY_TIMEOUT

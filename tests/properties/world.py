@@ -56,9 +56,9 @@ class World:
             sets.append(self._machine_set("stranger"))  # no pool names it
         self.cloud = SimulatedCloud(self.cluster, self.hardware)
         self.cloud.controller_lag, self.cloud.teardown = rng.choice([0, 0.3, 2]), rng.choice([10, 10, 400])
-        for machine_set in sets:
-            self.cluster.machine_sets.put(machine_set)
-            self.cloud.start_with(machine_set.name, rng.choice([0, 0, 1]))
+        for node_group in sets:
+            self.cluster.node_groups.put(node_group)
+            self.cloud.start_with(node_group.name, rng.choice([0, 0, 1]))
         faults = [fault for fault in Fault if fault is not Fault.PARTITIONING_FAILS]
         # The MachineSets in which every new machine fails, even after the fault period.
         self.always_failing = {each.name: rng.choice(faults) for each in sets if rng.random() < 0.08}
@@ -71,16 +71,16 @@ class World:
         self.obstacles = PassingObstacles(self, seed, FAULT_PERIOD)
         self.unhealthy = UnhealthyNodes(self, seed, FAULT_PERIOD)
 
-    def pool_of(self, machine_set):
-        return next((pool for pool in self.cluster.pools.values() if machine_set in pool.machine_sets), None)
+    def pool_of(self, node_group):
+        return next((pool for pool in self.cluster.pools.values() if node_group in pool.node_groups), None)
 
-    def may_resize(self, machine_set):
-        pool = self.pool_of(machine_set)
-        return pool and pool.mode is not Mode.ADVISE and not self.cluster.machine_sets[machine_set].autoscaler
+    def may_resize(self, node_group):
+        pool = self.pool_of(node_group)
+        return pool and pool.mode is not Mode.ADVISE and not self.cluster.node_groups[node_group].autoscaler
 
-    def per_node(self, pod, machine_set):
+    def per_node(self, pod, node_group):
         """How many pods like this a node of the MachineSet really holds."""
-        hardware, zone = self.hardware[machine_set], self.cluster.machine_sets[machine_set].template.zone
+        hardware, zone = self.hardware[node_group], self.cluster.node_groups[node_group].template.zone
         if pod.needs.node_selector.get(ZONE, zone) != zone:
             return 0
         offered = {**hardware.allocatable, **hardware.accelerators}

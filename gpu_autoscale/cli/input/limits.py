@@ -30,7 +30,7 @@ def check_value_count(text: str, name: str, *, is_json: bool) -> None:
 
 def check_cluster_size(snapshot: Snapshot, name: str) -> None:
     """A plan follows each replica and each spare GPU, so a few large numbers cost as much as a huge file."""
-    replicas = sum(machine_set.replicas for machine_set in snapshot.machine_sets)
+    replicas = sum(node_group.replicas for node_group in snapshot.node_groups)
     spare_gpus = sum(pool.spare_gpus for pool in snapshot.pools)
     spare_gpus += sum(slot.count for pool in snapshot.pools for slot in pool.spare_slots)
     if replicas + spare_gpus > MOST_REPLICAS:

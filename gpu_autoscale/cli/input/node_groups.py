@@ -14,6 +14,7 @@ from gpu_autoscale.codec.kinds import Kind
 from gpu_autoscale.codec.node_groups.api import Listed
 from gpu_autoscale.codec.raw_json import readable_part
 from gpu_autoscale.diagnose.analysis import IN_MANAGEMENT_CLUSTER
+from gpu_autoscale.model.machines import GroupKind
 from gpu_autoscale.model.pools import Pool
 from gpu_autoscale.model.snapshot import UnavailableApi
 
@@ -31,7 +32,7 @@ def add_node_groups(reading: Reading, api: "Api", management_kubeconfig: str, *,
     unnamed = lister.discover() if discover or not pools else []
     lister.list_for([*pools, *unnamed])
     if unnamed:
-        lister.drop_other_clusters({name for pool in pools for name in pool.machine_sets})
+        lister.drop_other_clusters({name for pool in pools for name in pool.node_groups})
 
 
 class _NodeGroupLister:
@@ -141,8 +142,8 @@ class _NodeGroupLister:
         return {name.partition("/")[0] for name in self._machine_names}
 
 
-def _pool(group_kind: str, groups: list[Any]) -> Pool:
-    return Pool(name="", group_kind=group_kind, machine_sets=tuple(each.name for each in groups), max_nodes=0)
+def _pool(group_kind: GroupKind, groups: list[Any]) -> Pool:
+    return Pool(name="", group_kind=group_kind, node_groups=tuple(each.name for each in groups), max_nodes=0)
 
 
 def _name_of(found: Any) -> str:

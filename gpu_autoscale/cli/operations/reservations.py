@@ -19,9 +19,8 @@ from gpu_autoscale.codec.meta import format_time
 from gpu_autoscale.codec.ours.pools import decode_pool, encode_reservation
 from gpu_autoscale.model.base import Frozen
 from gpu_autoscale.model.errors import UserError
-from gpu_autoscale.model.pools import Mode, Pool, TimeWindow
+from gpu_autoscale.model.pools import READY_TIMEOUT, Mode, Pool, TimeWindow
 from gpu_autoscale.model.text import count, span
-from gpu_autoscale.planner.state.observe import READY_TIMEOUT
 
 MOST_RESERVATIONS = 100  # in a pool, as the CRD has it
 FURTHEST_AHEAD = 5 * 365 * 86_400

@@ -11,9 +11,7 @@ def show(report: Preview, output: str | None) -> None:
     if structured(report, output):
         return
     if report.actions:
-        rows = [
-            (each.machine_set, each.pool, f"{each.before} -> {each.after}", each.message) for each in report.actions
-        ]
+        rows = [(each.node_group, each.pool, f"{each.before} -> {each.after}", each.message) for each in report.actions]
         table(("machineset", "pool", "replicas", "why"), rows)
     else:
         say("No node group needs to change.")

@@ -132,7 +132,7 @@ def _pools(pools: Sequence[PoolRow], wide: bool, footnotes: _Footnotes) -> None:
             if with_units:
                 row.append(f"{unit}s" if pool.by_unit else "-")
             if wide:
-                row.append(", ".join(pool.machine_sets))
+                row.append(", ".join(pool.node_groups))
             rows.append(row)
     say()
     table(headings, rows, right=range(2, 9))
@@ -170,7 +170,7 @@ def _machines(machines: Sequence[MachineRow], wide: bool, footnotes: _Footnotes)
 def _machine_cells(machine: MachineRow, wide: bool) -> list[Cell]:
     row: list[Cell] = [machine.node or machine.name, machine.pool or "-"]
     if wide:
-        row += [machine.name, machine.machine_set or "-"]
+        row += [machine.name, machine.node_group or "-"]
     label = f"{machine.stage}, outdated" if machine.outdated else machine.stage
     stage = Styled(label, "busy" if machine.stage in ON_ITS_WAY else _TONES.get(machine.stage, ""))
     if machine.health not in ("", HEALTHY):

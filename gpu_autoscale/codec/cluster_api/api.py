@@ -18,7 +18,7 @@ from gpu_autoscale.codec.cluster_api.machines import GROUP, VERSIONS, ClusterApi
 from gpu_autoscale.codec.kinds import Kind
 from gpu_autoscale.codec.node_groups.annotations import MACHINE_AUTOSCALER, size_annotations
 from gpu_autoscale.codec.node_groups.api import Assembled, Listed, NodeGroupApi, Objects
-from gpu_autoscale.model.machines import Template
+from gpu_autoscale.model.machines import GroupKind, Template
 
 MACHINE_DEPLOYMENT = Kind("MachineDeployment", GROUP, VERSIONS, "machinedeployments", groups.decode_deployment)
 MACHINE_SET = Kind("MachineSet", GROUP, VERSIONS, "machinesets", groups.decode_set)
@@ -53,7 +53,7 @@ def _assemble(objects: Objects) -> Assembled:
     for each in objects(MACHINE_SET):
         sets_of[each.deployment or each.name].append(each)
     for machine in objects(MACHINE):
-        machines_of[machine.machine_set].append(machine)
+        machines_of[machine.node_group].append(machine)
 
     assembled = Assembled([], [])
     for group in _node_groups(objects):
@@ -112,7 +112,7 @@ def _group_of_machine(metadata: Mapping[str, Any]) -> str:
 
 
 MACHINE_DEPLOYMENTS = NodeGroupApi(
-    name=groups.DEPLOYMENT,
+    name=GroupKind.MACHINE_DEPLOYMENT,
     pool_field="machineDeployments",
     taints_field="its bootstrap configuration and its annotation capacity.cluster-autoscaler.kubernetes.io/taints",
     group_kind=MACHINE_DEPLOYMENT,
@@ -126,4 +126,4 @@ MACHINE_DEPLOYMENTS = NodeGroupApi(
     group_of_machine=_group_of_machine,
 )
 # These are listed and assembled with the MachineDeployments. Only the kind that is written differs.
-STANDALONE_SETS = replace(MACHINE_DEPLOYMENTS, name=groups.STANDALONE_SET, group_kind=MACHINE_SET)
+STANDALONE_SETS = replace(MACHINE_DEPLOYMENTS, name=GroupKind.CLUSTER_API_MACHINE_SET, group_kind=MACHINE_SET)

@@ -11,10 +11,9 @@ from gpu_autoscale.codec.node_groups.annotations import Replicas, annotated_auto
 from gpu_autoscale.codec.node_groups.capacity_annotations import hints_of
 from gpu_autoscale.codec.node_groups.managers import ManagedMeta, replicas_manager, replicas_writer
 from gpu_autoscale.model.base import Frozen, FrozenMap
-from gpu_autoscale.model.machines import NodeGroupSpec, ScalingRules, Template
+from gpu_autoscale.model.machines import GroupKind, NodeGroupSpec, ScalingRules, Template
 from gpu_autoscale.model.shapes import digest
 
-DEPLOYMENT, STANDALONE_SET = "MachineDeployment", "ClusterAPIMachineSet"  # as the model's `kind`
 OPENSHIFT_NAMESPACE = "openshift-cluster-api"
 CLUSTER_CLASS = "ClusterClass"  # as the model's `managed_by`
 
@@ -108,11 +107,11 @@ _group, _cluster = decoder(_Group), decoder(_Cluster)
 
 
 def decode_deployment(raw: Json) -> ClusterApiGroup:
-    return _decode_group(raw, DEPLOYMENT)
+    return _decode_group(raw, GroupKind.MACHINE_DEPLOYMENT)
 
 
 def decode_set(raw: Json) -> ClusterApiGroup:
-    return _decode_group(raw, STANDALONE_SET)
+    return _decode_group(raw, GroupKind.CLUSTER_API_MACHINE_SET)
 
 
 def decode_cluster(raw: Json) -> ClusterApiCluster:
@@ -122,14 +121,14 @@ def decode_cluster(raw: Json) -> ClusterApiCluster:
     return ClusterApiCluster(f"{meta.namespace}/{meta.name}", wire.spec.paused, unset)
 
 
-def _decode_group(raw: Json, kind: str) -> ClusterApiGroup:
+def _decode_group(raw: Json, kind: GroupKind) -> ClusterApiGroup:
     wire = _group(raw)
     meta, machine = wire.metadata, wire.spec.template.spec
     infrastructure, bootstrap = machine.infrastructure_ref, machine.bootstrap
     source = MachineSource(infrastructure.kind, infrastructure.name, str(machine.failure_domain))
     labels = _node_labels(wire.spec.template.metadata.labels, meta.namespace)
     taints = tuple(taint.to_model() for taint in machine.taints)
-    deployment = next((each.name for each in meta.owner_references if each.kind == DEPLOYMENT), "")
+    deployment = next((each.name for each in meta.owner_references if each.kind == "MachineDeployment"), "")
     from_cluster_class = f"{_TOPOLOGY}owned" in meta.labels
     return ClusterApiGroup(
         kind=kind,

@@ -70,7 +70,7 @@ def decode_machine(raw: Json) -> ClusterApiMachine:
     owner = owner or meta.labels.get(SET_LABEL, "")
     return ClusterApiMachine(
         name=f"{meta.namespace}/{meta.name}",
-        machine_set=group_name(meta.namespace, meta.labels, owner),
+        node_group=group_name(meta.namespace, meta.labels, owner),
         uid=meta.uid,
         created=parse_time(meta.creation_timestamp),
         node=status.node_ref.name,
@@ -87,9 +87,9 @@ def decode_machine(raw: Json) -> ClusterApiMachine:
     )
 
 
-def group_name(namespace: str, labels: Mapping[str, str], machine_set: str) -> str:
+def group_name(namespace: str, labels: Mapping[str, str], node_group: str) -> str:
     """A Machine's MachineDeployment, or else its MachineSet. A control plane's Machine has neither."""
-    name = labels.get(DEPLOYMENT_LABEL) or machine_set
+    name = labels.get(DEPLOYMENT_LABEL) or node_group
     return f"{namespace}/{name}" if name else ""
 
 

@@ -21,7 +21,7 @@ from gpu_autoscale.codec.node_groups.annotations import Replicas, removal_of, re
 from gpu_autoscale.codec.node_groups.api import Assembled, Listed, NodeGroupApi, Objects
 from gpu_autoscale.codec.node_groups.capacity_annotations import hints_of
 from gpu_autoscale.codec.node_groups.managers import ManagedMeta, replicas_manager, replicas_writer
-from gpu_autoscale.model.machines import Autoscaler, NodeGroupSpec, ScalingRules, Template
+from gpu_autoscale.model.machines import Autoscaler, GroupKind, NodeGroupSpec, ScalingRules, Template
 from gpu_autoscale.model.shapes import digest
 
 _RULES = ScalingRules(
@@ -71,7 +71,7 @@ def decode_node_pool(raw: Json) -> NodePool:
     holding = {each.type: each for each in wire.status.conditions if each.status == "True"}
     new_template = holding.get(_NEW_TEMPLATE)
     return NodePool(
-        kind="NodePool",
+        kind=GroupKind.NODE_POOL,
         name=f"{meta.namespace}/{meta.name}",
         uid=meta.uid,
         resource_version=meta.resource_version,
@@ -92,7 +92,7 @@ def decode_node_pool(raw: Json) -> NodePool:
 
 def decode_machine(raw: Json) -> ClusterApiMachine:
     machine = machines.decode_machine(raw)
-    return replace(machine, machine_set=machine.node_pool)
+    return replace(machine, node_group=machine.node_pool)
 
 
 def _template(wire: _NodePool) -> Template:
@@ -132,13 +132,13 @@ def _to_list(names: Collection[str], objects: Objects) -> Iterator[Listed]:
 
 def _assemble(objects: Objects) -> Assembled:
     pools: dict[str, NodePool] = {each.name: each for each in objects(NODE_POOL_KIND)}
-    sizes = Counter(machine.machine_set for machine in objects(MACHINE))
+    sizes = Counter(machine.node_group for machine in objects(MACHINE))
     assembled = Assembled([], [])
     for pool in pools.values():
         # With autoScaling it has no replicas of its own.
         assembled.groups.append(replace(pool, replicas=sizes[pool.name]) if pool.autoscaler else pool)
     for machine in objects(MACHINE):
-        own = pools.get(machine.machine_set)
+        own = pools.get(machine.node_group)
         if own and machine.created >= own.template_changed_at:
             machine = replace(machine, template=own.template.fingerprint)
         assembled.machines.append(machine)
@@ -150,7 +150,7 @@ def _group_of_machine(metadata: Mapping[str, Any]) -> str:
 
 
 NODE_POOLS = NodeGroupApi(
-    name="NodePool",
+    name=GroupKind.NODE_POOL,
     pool_field="nodePools",
     taints_field="spec.taints",
     group_kind=NODE_POOL_KIND,

@@ -6,6 +6,7 @@ from typing import Any
 from gpu_autoscale.codec import kinds
 from gpu_autoscale.codec.machine_api.machines import AUTOSCALER_ANNOTATIONS, DELETE_MARK, SET_LABEL, with_autoscalers
 from gpu_autoscale.codec.node_groups.api import Assembled, Listed, NodeGroupApi, Objects
+from gpu_autoscale.model.machines import GroupKind
 
 
 def _to_list(names: Collection[str], objects: Objects) -> Iterable[Listed]:
@@ -23,7 +24,7 @@ def _group_of_machine(metadata: Mapping[str, Any]) -> str:
 
 
 MACHINE_SETS: NodeGroupApi = NodeGroupApi(
-    name="MachineSet",
+    name=GroupKind.MACHINE_SET,
     pool_field="machineSets",
     taints_field="spec.template.spec.taints",
     group_kind=kinds.MACHINE_SET,

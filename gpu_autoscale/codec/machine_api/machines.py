@@ -83,10 +83,6 @@ class _MachineAutoscaler(Wire):
     spec: _MachineAutoscalerSpec
 
 
-class HandedOverMachineSet(NodeGroupSpec, frozen=True):
-    """Its mirror in Cluster API is authoritative."""
-
-
 class MachineAutoscaler(Frozen, frozen=True):
     machine_set: str
     autoscaler: Autoscaler
@@ -98,9 +94,7 @@ _machine_set, _machine, _machine_autoscaler = decoder(_MachineSet), decoder(_Mac
 def decode_machine_set(raw: Json) -> NodeGroupSpec:
     wire = _machine_set(raw)
     meta = wire.metadata
-    handed_over = (wire.status.authoritative_api or wire.spec.authoritative_api) == "ClusterAPI"
-    model = HandedOverMachineSet if handed_over else NodeGroupSpec
-    return model(
+    return NodeGroupSpec(
         name=meta.name,
         uid=meta.uid,
         resource_version=meta.resource_version,
@@ -108,6 +102,7 @@ def decode_machine_set(raw: Json) -> NodeGroupSpec:
         template=template_of(wire.spec.template.spec, meta.annotations),
         rules=scaling_rules(wire.spec.delete_policy or "Random"),
         paused=_is_paused(wire),
+        handed_over=(wire.status.authoritative_api or wire.spec.authoritative_api) == "ClusterAPI",
         autoscaler=annotated_autoscaler(meta.annotations, "machine.openshift.io"),
         managed_by=replicas_manager(meta),
         machine_pool=meta.labels.get("hive.openshift.io/machine-pool", ""),
@@ -135,7 +130,7 @@ def decode_machine(raw: Json) -> Machine:
     marked_by_others = mark not in ("", OUR_MARK) or bool(meta.annotations.get(_OLD_DELETE_MARK))
     return Machine(
         name=meta.name,
-        machine_set=owner or meta.labels.get(SET_LABEL, ""),
+        node_group=owner or meta.labels.get(SET_LABEL, ""),
         uid=meta.uid,
         created=parse_time(meta.creation_timestamp),
         node=status.node_ref.name,

@@ -12,7 +12,7 @@ from gpu_autoscale.codec.kinds import Kind
 from gpu_autoscale.codec.node_groups.annotations import OUR_MARK
 from gpu_autoscale.model.actions import MarkMachine
 from gpu_autoscale.model.base import Frozen
-from gpu_autoscale.model.machines import Machine, NodeGroupSpec
+from gpu_autoscale.model.machines import GroupKind, Machine, NodeGroupSpec
 
 Objects = Callable[[Kind], Sequence[Any]]  # the decoded objects of a kind, without the unreadable ones
 
@@ -37,9 +37,9 @@ class Assembled(NamedTuple):
 
 
 class NodeGroupApi(Frozen, frozen=True, kw_only=True):
-    name: str  # the `kind` of its node groups in the model
+    name: GroupKind
     pool_field: str  # where a GPUPool names them
-    group_kind: Kind  # decodes to the model's MachineSet, which `assemble` may yet complete
+    group_kind: Kind  # decodes to a NodeGroupSpec, which `assemble` may yet complete
     machine_kind: Kind  # decodes to the model's Machine, likewise
     other_kinds: tuple[Kind, ...] = ()
     default_namespace: str = ""  # for a name that has none

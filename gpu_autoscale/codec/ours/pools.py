@@ -22,6 +22,7 @@ from gpu_autoscale.codec.meta import (
 from gpu_autoscale.model.base import EMPTY, Frozen, FrozenMap
 from gpu_autoscale.model.devices import Device
 from gpu_autoscale.model.errors import UserError
+from gpu_autoscale.model.machines import GroupKind
 from gpu_autoscale.model.pools import Mode, Pool, SpareSlot, TimeWindow, Window
 from gpu_autoscale.model.quantities import parse_duration, parse_quantity
 from gpu_autoscale.model.shapes import ShapeOverride
@@ -31,7 +32,11 @@ DAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 
 _Count = Annotated[int, msgspec.Meta(ge=0, le=100_000)]
 _Names = Annotated[list[str], msgspec.Meta(min_length=1)]
-_GROUP_KINDS = {"machineSets": "MachineSet", "machineDeployments": "MachineDeployment", "nodePools": "NodePool"}
+_GROUP_KINDS = {
+    "machineSets": GroupKind.MACHINE_SET,
+    "machineDeployments": GroupKind.MACHINE_DEPLOYMENT,
+    "nodePools": GroupKind.NODE_POOL,
+}
 _NAMESPACED_NAME = re.compile(r"[a-z0-9][-a-z0-9]*/[a-z0-9][-.a-z0-9]*")
 _Price = Annotated[float, msgspec.Meta(ge=0)]
 _YEAR_3000 = parse_time("3000-01-01T00:00:00Z")
@@ -134,21 +139,21 @@ def decode_pool_record(raw: Json) -> PoolRecord:
     except (msgspec.ValidationError, UserError) as error:
         # It keeps its claim on its node groups, so that no other pool takes them over.
         why = str(error).replace("`$", "`spec").rstrip(".")
-        pool = Pool(name=wire.metadata.name, machine_sets=names, max_nodes=0, invalid=why)
+        pool = Pool(name=wire.metadata.name, node_groups=names, max_nodes=0, invalid=why)
     identified = msgspec.structs.replace(
         pool, group_kind=group_kind, uid=wire.metadata.uid, generation=wire.metadata.generation
     )
     return PoolRecord(identified, wire.status)
 
 
-def _named_groups(spec: Mapping[str, Any]) -> tuple[str, tuple[str, ...]]:
+def _named_groups(spec: Mapping[str, Any]) -> tuple[GroupKind, tuple[str, ...]]:
     """The kind and the names of the pool's node groups, as far as they can be read from a spec that may be invalid."""
     for field, kind in _GROUP_KINDS.items():
         if isinstance(spec.get(field), list):
             names = dict.fromkeys(map(str, spec[field]))
             # A namespace is listed for each of these, so a malformed one is left out.
-            return kind, tuple(name for name in names if kind == "MachineSet" or _NAMESPACED_NAME.fullmatch(name))
-    return "MachineSet", ()
+            return kind, tuple(name for name in names if field == "machineSets" or _NAMESPACED_NAME.fullmatch(name))
+    return GroupKind.MACHINE_SET, ()
 
 
 def _check_group_fields(spec: Mapping[str, Any]) -> None:
@@ -170,7 +175,7 @@ def _pool(name: str, spec: _GpuPoolSpec, groups: tuple[str, ...]) -> Pool:
     wake_for = spec.wake_for or _WakeFor()
     return Pool(
         name=name,
-        machine_sets=groups,
+        node_groups=groups,
         max_nodes=spec.max_nodes,
         min_nodes=spec.min_nodes,
         idle_timeout=_duration("idleTimeout", spec.idle_timeout),

@@ -7,10 +7,11 @@ import msgspec
 
 from gpu_autoscale.codec.core.config_maps import decode_config_map
 from gpu_autoscale.codec.meta import Json
+from gpu_autoscale.codec.ours.migrations import migrated_state
 from gpu_autoscale.codec.ours.stored import from_stored, to_stored
 from gpu_autoscale.model.base import EMPTY, Frozen
-from gpu_autoscale.model.health import Evictions, HealthMemory
-from gpu_autoscale.model.memory import Memory, Spend
+from gpu_autoscale.model.health import HealthMemory
+from gpu_autoscale.model.memory import Backoff, Memory, Spend
 from gpu_autoscale.model.pools import Policy
 
 STATE_NAME = "gpu-autoscale-state"
@@ -22,7 +23,7 @@ class State(Frozen, frozen=True, kw_only=True, rename="camel"):
     spend: Spend = Spend()
     dry_run: bool = False
     health: Mapping[str, HealthMemory] = EMPTY  # by node
-    evictions: tuple[Evictions, ...] = ()
+    evictions: tuple[Backoff, ...] = ()
 
 
 def state_to_store(policy: Policy, memory: Memory, *, dry_run: bool) -> State:
@@ -34,7 +35,8 @@ def state_to_store(policy: Policy, memory: Memory, *, dry_run: bool) -> State:
 
 
 def decode_state(raw: Json) -> State:
-    return from_stored(msgspec.json.decode(decode_config_map(raw).data.get("state.json", "{}")), State)
+    stored = msgspec.json.decode(decode_config_map(raw).data.get("state.json", "{}"))
+    return from_stored(migrated_state(stored), State)
 
 
 def encode_state(state: State) -> dict[str, Any]:

@@ -10,13 +10,14 @@ from typing import Any
 import msgspec
 
 from gpu_autoscale.codec.meta import LONGEST_MESSAGE, encode_condition, format_time, parse_time
+from gpu_autoscale.codec.ours.migrations import migrated_memory
 from gpu_autoscale.codec.ours.pools import PoolRecord
 from gpu_autoscale.codec.ours.status_size import bounded
 from gpu_autoscale.codec.ours.stored import from_stored, to_stored
 from gpu_autoscale.model.errors import UserError
 from gpu_autoscale.model.gangs import Condition
 from gpu_autoscale.model.machines import IN_SERVICE, ON_ITS_WAY, Stage
-from gpu_autoscale.model.memory import Memory, NodeGroupMemory, Refusal, Spend
+from gpu_autoscale.model.memory import Backoff, Memory, NodeGroupMemory, Spend
 from gpu_autoscale.model.plan import MachineReport, Plan, PoolReport, Resize
 from gpu_autoscale.model.reasons import Reason
 from gpu_autoscale.model.reasons.pools import (
@@ -42,22 +43,22 @@ class DryRun(Reason, frozen=True):
 def restore_memory(records: Iterable[PoolRecord], spend: Spend) -> Memory:
     """What the last leader remembered. A pool whose memory is damaged starts afresh, which only restarts its waits."""
     sets: dict[str, NodeGroupMemory] = {}
-    refusals: list[Refusal] = []
+    refusals: list[Backoff] = []
     for record in records:
         try:
-            stored = from_stored(record.status.get("memory", {}), Memory)
-        except msgspec.ValidationError:
+            stored = from_stored(migrated_memory(record.status.get("memory", {})), Memory)
+        except (msgspec.ValidationError, TypeError, AttributeError):
             continue
         sets |= {
-            name: each for name, each in stored.sets.items() if name in record.pool.machine_sets or name not in sets
+            name: each for name, each in stored.groups.items() if name in record.pool.node_groups or name not in sets
         }
         refusals += stored.refusals
-    return Memory(sets=sets, refusals=tuple(dict.fromkeys(refusals)), spend=spend)
+    return Memory(groups=sets, refusals=tuple(dict.fromkeys(refusals)), spend=spend)
 
 
 def scaling(resize: Resize) -> Reason:
     direction = ScaledUp if resize.after > resize.before else ScaledDown
-    return direction(resize.machine_set, resize.before, resize.after, resize.reason)
+    return direction(resize.node_group, resize.before, resize.after, resize.reason)
 
 
 def encode_decision(resize: Resize, now: float) -> Status:
@@ -70,7 +71,7 @@ def encode_status(
 ) -> Status:
     """The status that `record` should have. `decision` replaces the last one."""
     before, now = record.status, int(now)
-    machines = [machine for each in report.machine_sets for machine in each.machines]
+    machines = [machine for each in report.node_groups for machine in each.machines]
     usable = [machine for machine in machines if machine.stage in IN_SERVICE]
     advice = [each for each in plan.resizes if each.pool == report.name and (dry_run or each.advised_because)]
     status = {
@@ -91,7 +92,7 @@ def encode_status(
             _held(machine, machine.reason, before, now) for machine in machines if machine.reason and is_held(machine)
         ],
         "lastDecision": decision or before.get("lastDecision"),
-        "memory": to_stored(_memory_of(record.pool.machine_sets, plan.memory)),
+        "memory": to_stored(_memory_of(record.pool.node_groups, plan.memory)),
     }
     return {field: value for field, value in bounded(status).items() if value not in (None, [], {})}
 
@@ -108,10 +109,10 @@ def is_held(machine: MachineReport) -> bool:
     return machine.reason is not None and not machine.gpus_used and machine.stage not in (*ON_ITS_WAY, Stage.DELETING)
 
 
-def _memory_of(machine_sets: Sequence[str], memory: Memory) -> Memory:
+def _memory_of(node_groups: Sequence[str], memory: Memory) -> Memory:
     return Memory(
-        sets={name: memory.sets[name] for name in machine_sets if name in memory.sets},
-        refusals=tuple(refusal for refusal in memory.refusals if refusal.machine_set in machine_sets),
+        groups={name: memory.groups[name] for name in node_groups if name in memory.groups},
+        refusals=tuple(refusal for refusal in memory.refusals if refusal.node_group in node_groups),
     )
 
 
@@ -131,7 +132,7 @@ def _conditions(
         return encode_condition(Condition(name, holds, reasons[0].code if reasons else otherwise, message, since))
 
     backoffs = [problem for problem in report.problems if isinstance(problem, BackingOff)]
-    advised = [each.advised_because for each in report.machine_sets if each.advised_because]
+    advised = [each.advised_because for each in report.node_groups if each.advised_because]
     warnings = [problem for problem in report.problems if problem.warning and problem not in backoffs]
     if dry_run:
         advised.insert(0, DryRun())
@@ -144,9 +145,10 @@ def _conditions(
 
 
 def _advice(resize: Resize, before: Status, now: float) -> Status:
-    earlier = _find_entry(before, "advice", machineSet=resize.machine_set)
+    group = resize.node_group.name
+    earlier = _find_entry(before, "advice", machineSet=group)
     since, message = _since_and_message([scaling(resize)], earlier, "since", now)
-    return {"machineSet": resize.machine_set, "replicas": resize.after, "message": message, "since": format_time(since)}
+    return {"machineSet": group, "replicas": resize.after, "message": message, "since": format_time(since)}
 
 
 def _held(machine: MachineReport, reason: Reason, before: Status, now: float) -> Status:

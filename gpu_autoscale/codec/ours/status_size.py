@@ -46,7 +46,7 @@ def _keep_refusals(status: Status, most: int) -> Status:
     refusals = status["memory"].get("refusals", [])
     if len(refusals) <= most:
         return status
-    kept = sorted(refusals, key=lambda refusal: (-refusal["expires"], refusal["workload"]))[:most]
+    kept = sorted(refusals, key=lambda refusal: (-refusal["until"], refusal["workload"]))[:most]
     return status | {"memory": status["memory"] | {"refusals": kept}}
 
 

@@ -1,7 +1,6 @@
 """Model values as the JSON that we store in the cluster.
 
-Each stored struct names its JSON fields with msgspec's `rename`. Defaults are left out and unknown fields are skipped,
-so that one release can read what another wrote.
+Each stored struct names its JSON fields with msgspec's `rename`. Defaults are left out and unknown fields are skipped.
 """
 
 from functools import cache

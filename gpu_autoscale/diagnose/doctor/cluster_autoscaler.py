@@ -20,8 +20,8 @@ _ADD_LABEL = f"Label each GPU MachineSet's nodes {ACCELERATOR}, in spec.template
 
 def _scaled(analysis: Analysis) -> list[NodeGroupSpec]:
     """The GPU MachineSets that someone has meant the cluster autoscaler to scale."""
-    machine_sets = (each for each in analysis.machine_sets.values() if each.kind == kinds.MACHINE_SET.name)
-    return [each for each in machine_sets if has_accelerators(each) and own_limits(each, analysis)]
+    node_groups = (each for each in analysis.node_groups.values() if each.kind == kinds.MACHINE_SET.name)
+    return [each for each in node_groups if has_accelerators(each) and own_limits(each, analysis)]
 
 
 def _may_scale_gpus(analysis: Analysis) -> bool:
@@ -41,11 +41,11 @@ def gpu_limits(analysis: Analysis) -> Iterator[Finding]:
     if not _may_scale_gpus(analysis):
         return
     labelled = (
-        *(each.template.labels for each in analysis.machine_sets.values()),
+        *(each.template.labels for each in analysis.node_groups.values()),
         *(n.labels for n in analysis.nodes.values()),
     )
     values = {labels[ACCELERATOR] for labels in labelled if ACCELERATOR in labels}
-    all_seen = bool(analysis.machine_sets) and set(analysis.evidence.autoscaler_targets) <= analysis.machine_sets.keys()
+    all_seen = bool(analysis.node_groups) and set(analysis.evidence.autoscaler_targets) <= analysis.node_groups.keys()
     for autoscaler in analysis.evidence.cluster_autoscalers:
         for limit in autoscaler.gpu_limits:
             if "/" in limit.type or (all_seen and limit.type not in values):
@@ -69,7 +69,7 @@ def duplicate_scale_ups(analysis: Analysis) -> Iterator[Finding]:
     unlabelled, autoscalers = _unlabelled(analysis), analysis.evidence.cluster_autoscalers
     targets = analysis.evidence.autoscaler_targets
     unseen = analysis.coverage.manifests and (
-        not analysis.machine_sets or not set(targets) <= analysis.machine_sets.keys()
+        not analysis.node_groups or not set(targets) <= analysis.node_groups.keys()
     )
     for each in autoscalers:
         # The MachineSets may not be among the manifests. A limit that names a label's value suggests they have it.
@@ -86,9 +86,9 @@ def duplicate_scale_ups(analysis: Analysis) -> Iterator[Finding]:
             )
     for name in unlabelled:
         message = f"Without the label {ACCELERATOR}, the cluster autoscaler scales up again while a driver installs."
-        machine_set, advice = analysis.machine_sets[name], act(_ADD_LABEL, *_INIT)
-        if machine_set.managed_by == HIVE:
-            advice = act(f"Add the label {ACCELERATOR} to {hive_pool_words(machine_set.machine_pool)}.")
+        node_group, advice = analysis.node_groups[name], act(_ADD_LABEL, *_INIT)
+        if node_group.managed_by == HIVE:
+            advice = act(f"Add the label {ACCELERATOR} to {hive_pool_words(node_group.machine_pool)}.")
         subject = f"MachineSet/{name}"
         yield Finding("AcceleratorLabelMissing", Severity.WARNING, subject, message, advice.text, advice.commands)
 

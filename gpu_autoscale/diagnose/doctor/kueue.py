@@ -29,19 +29,19 @@ def _quotas(analysis: Analysis) -> list[tuple[Flavor, str, int]]:
     return [(known.flavors[flavor], resource, total) for (flavor, resource), total in totals.items()]
 
 
-def _per_node(flavor: Flavor, resource: str, machine_set: NodeGroupReport) -> int:
-    shape = machine_set.shape
+def _per_node(flavor: Flavor, resource: str, node_group: NodeGroupReport) -> int:
+    shape = node_group.shape
     return shape.accelerators.get(resource, 0) if shape and flavor.node_labels.items() <= shape.labels.items() else 0
 
 
 def quota_beyond_pools(analysis: Analysis) -> Iterator[Finding]:
     reports = analysis.plan.pools
-    sets_unknown = any(not pool.machine_sets or not all(each.shape for each in pool.machine_sets) for pool in reports)
+    sets_unknown = any(not pool.node_groups or not all(each.shape for each in pool.node_groups) for pool in reports)
     if sets_unknown or not (reports or analysis.gpu_nodes):
         return
     outside = [node for node in analysis.gpu_nodes if node.name not in analysis.by_name]
     for flavor, resource, quota in _quotas(analysis):
-        supply = sum(p.max_nodes * max(_per_node(flavor, resource, each) for each in p.machine_sets) for p in reports)
+        supply = sum(p.max_nodes * max(_per_node(flavor, resource, each) for each in p.node_groups) for p in reports)
         supply += sum(n.allocatable.get(resource, 0) for n in outside if flavor.node_labels.items() <= n.labels.items())
         if quota > supply:
             yield Finding(
@@ -62,7 +62,7 @@ def unreached_pools(analysis: Analysis) -> Iterator[Finding]:
     if not quotas:
         return
     for pool in analysis.plan.pools:
-        known = [each for each in pool.machine_sets if each.shape and each.shape.accelerators]
+        known = [each for each in pool.node_groups if each.shape and each.shape.accelerators]
         if known and not any(_per_node(flavor, name, each) for flavor, name, _ in quotas for each in known):
             yield Finding(
                 "PoolWithoutFlavor",
@@ -76,7 +76,7 @@ def unreached_pools(analysis: Analysis) -> Iterator[Finding]:
 
 def missing_tolerations(analysis: Analysis) -> Iterator[Finding]:
     for flavor, resource, _ in _quotas(analysis):
-        for pool, each in analysis.machine_set_reports:
+        for pool, each in analysis.node_group_reports:
             if each.shape is None or not _per_node(flavor, resource, each):
                 continue
             for taint in each.shape.taints:
@@ -117,10 +117,10 @@ def topology_without_nodes(analysis: Analysis) -> Iterator[Finding]:
                 continue
             scalable = [
                 pool.name
-                for pool, each in analysis.machine_set_reports
+                for pool, each in analysis.node_group_reports
                 if pool.min_nodes < pool.max_nodes and _per_node(flavor, quota.resource, each)
             ]
-            pools_unseen = analysis.coverage.manifests and not analysis.machine_sets
+            pools_unseen = analysis.coverage.manifests and not analysis.node_groups
             if scalable or pools_unseen:
                 yield Finding(
                     "TopologyFlavorCannotScaleUp",

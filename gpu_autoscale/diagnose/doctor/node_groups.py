@@ -14,7 +14,7 @@ def shrinks_only_whole(analysis: Analysis) -> Iterator[Finding]:
     if analysis.implied:
         return
     for pool in analysis.plan.pools:
-        groups = [analysis.machine_sets[each.name] for each in pool.machine_sets]
+        groups = [analysis.node_groups[each.name] for each in pool.node_groups]
         if len(groups) == 1 and not groups[0].rules.can_pick_machine and pool.max_nodes > 1:
             yield Finding(
                 "PoolShrinksOnlyWhole",
@@ -30,7 +30,7 @@ def beside_karpenter(analysis: Analysis) -> Iterator[Finding]:
     """Karpenter's own NodePools are not read, so it goes by the GPU nodes that they have made."""
     if analysis.implied:
         return
-    acting = [(pool, e.shape) for pool, e in analysis.machine_set_reports if e.shape and pool.mode is not Mode.ADVISE]
+    acting = [(pool, e.shape) for pool, e in analysis.node_group_reports if e.shape and pool.mode is not Mode.ADVISE]
     for node in analysis.gpu_nodes:
         if KARPENTER_POOL not in node.labels:
             continue

@@ -16,22 +16,22 @@ from gpu_autoscale.planner.shapes import has_accelerators, shape_of
 from gpu_autoscale.planner.state.ownership import under_cluster_autoscaler
 
 
-def _gpu_machine_sets(analysis: Analysis) -> list[NodeGroupSpec]:
-    pooled = {each.name for _, each in analysis.machine_set_reports}
-    return [each for each in analysis.machine_sets.values() if each.name in pooled or has_accelerators(each)]
+def _gpu_node_groups(analysis: Analysis) -> list[NodeGroupSpec]:
+    pooled = {each.name for _, each in analysis.node_group_reports}
+    return [each for each in analysis.node_groups.values() if each.name in pooled or has_accelerators(each)]
 
 
 def under_gitops(analysis: Analysis) -> Iterator[Finding]:
-    for pool, each in analysis.machine_set_reports:
-        machine_set = analysis.machine_sets[each.name]
+    for pool, each in analysis.node_group_reports:
+        node_group = analysis.node_groups[each.name]
         exempt = not analysis.implied and analysis.pools[pool.name].replicas_exempt
-        if machine_set.managed_by == HIVE and exempt:
-            yield _exempt_from_hive(pool, machine_set)
-        elif machine_set.managed_by and not exempt:
-            reason = pools.ReplicasManagedElsewhere(each.name, machine_set.managed_by, machine_set.machine_pool)
+        if node_group.managed_by == HIVE and exempt:
+            yield _exempt_from_hive(pool, node_group)
+        elif node_group.managed_by and not exempt:
+            reason = pools.ReplicasManagedElsewhere(node_group.ref, node_group.managed_by, node_group.machine_pool)
             message, _, fix = reason.words(analysis.now).partition("; ")
             severity, fix = Severity.WARNING, sentence(fix)
-            if machine_set.managed_by == HIVE:
+            if node_group.managed_by == HIVE:
                 fix = f"{fix} {handover.WHERE_MACHINE_POOLS_ARE}"
                 if analysis.implied or pool.mode is Mode.ADVISE:
                     severity = Severity.INFO  # advice is all that can be had, and all that was asked for
@@ -41,21 +41,21 @@ def under_gitops(analysis: Analysis) -> Iterator[Finding]:
             yield Finding("ReplicasUnderGitOps", severity, subject, sentence(message), fix)
 
 
-def _exempt_from_hive(pool: PoolReport, machine_set: NodeGroupSpec) -> Finding:
+def _exempt_from_hive(pool: PoolReport, node_group: NodeGroupSpec) -> Finding:
     patch = '{"spec":{"mode":"Advise","replicasExempt":null}}'
     return Finding(
         "HiveHasNoExemption",
         Severity.WARNING,
         f"GPUPool/{pool.name}",
-        f"It declares MachineSet {machine_set.name} exempt, but Hive has no exemption. Hive will reset the replicas "
+        f"It declares MachineSet {node_group.name} exempt, but Hive has no exemption. Hive will reset the replicas "
         "that the pool sets, which can drain a busy node.",
-        f"Let the pool only advise. {handover.scale_machine_pool(machine_set.machine_pool).text}",
+        f"Let the pool only advise. {handover.scale_machine_pool(node_group.machine_pool).text}",
         (f"oc patch gpupool {pool.name} --type=merge -p '{patch}'",),
     )
 
 
 def copied_annotations(analysis: Analysis) -> Iterator[Finding]:
-    for each in _gpu_machine_sets(analysis):
+    for each in _gpu_node_groups(analysis):
         api, autoscaler = api_of(each), each.autoscaler
         if autoscaler is None or each.managed_by == HIVE:
             continue
@@ -79,7 +79,7 @@ def copied_annotations(analysis: Analysis) -> Iterator[Finding]:
 
 
 def stale_capacity(analysis: Analysis) -> Iterator[Finding]:
-    for each in _gpu_machine_sets(analysis):
+    for each in _gpu_node_groups(analysis):
         if each.managed_by != HIVE and (keys := handover.stale_capacity_annotations(each)):
             yield Finding(
                 "StaleCapacityAnnotations",
@@ -93,9 +93,9 @@ def stale_capacity(analysis: Analysis) -> Iterator[Finding]:
 
 
 def two_autoscalers(analysis: Analysis) -> Iterator[Finding]:
-    reports = [] if analysis.implied else analysis.machine_set_reports
+    reports = [] if analysis.implied else analysis.node_group_reports
     acting = [(pool, each) for pool, each in reports if pool.mode is not Mode.ADVISE]
-    for theirs in _gpu_machine_sets(analysis):
+    for theirs in _gpu_node_groups(analysis):
         autoscaler = handover.own_limits(theirs, analysis)
         if autoscaler is None:
             continue
@@ -132,9 +132,9 @@ def two_autoscalers(analysis: Analysis) -> Iterator[Finding]:
                 yield Finding("TwoAutoscalers", Severity.WARNING, subject, message, fix, (f"{PLUGIN} init",))
 
 
-def _same_pods(ours: Shape, machine_set: NodeGroupSpec, analysis: Analysis) -> bool:
+def _same_pods(ours: Shape, node_group: NodeGroupSpec, analysis: Analysis) -> bool:
     """A pod that tolerates just one side's taints would fit the other too."""
-    theirs = shape_of(machine_set, ShapeOverride(), None, analysis.snapshot)
+    theirs = shape_of(node_group, ShapeOverride(), None, analysis.snapshot)
     if not isinstance(theirs, Shape) or not ours.accelerators.keys() & theirs.accelerators.keys():
         return False
     one, other = ({t.key for t in shape.taints if t.effect != "PreferNoSchedule"} for shape in (ours, theirs))

@@ -50,15 +50,15 @@ def no_scaler(analysis: Analysis) -> Iterator[Finding]:
 
 
 def untainted(analysis: Analysis) -> Iterator[Finding]:
-    for _, each in analysis.machine_set_reports:
-        taints = (*analysis.machine_sets[each.name].template.taints, *(each.shape.taints if each.shape else ()))
+    for _, each in analysis.node_group_reports:
+        taints = (*analysis.node_groups[each.name].template.taints, *(each.shape.taints if each.shape else ()))
         if all(taint.effect == "PreferNoSchedule" for taint in taints):
             resource = next(iter(each.shape.accelerators), "") if each.shape else ""
             key = resource if resource and not resource.startswith("nvidia.com/") else "nvidia.com/gpu"
-            machine_set = analysis.machine_sets[each.name]
-            field = api_of(machine_set).taints_field
-            if machine_set.managed_by == HIVE:
-                field = f"the taints of {pools.hive_pool_words(machine_set.machine_pool)}"
+            node_group = analysis.node_groups[each.name]
+            field = api_of(node_group).taints_field
+            if node_group.managed_by == HIVE:
+                field = f"the taints of {pools.hive_pool_words(node_group.machine_pool)}"
             yield Finding(
                 "PoolNotTainted",
                 Severity.WARNING,
@@ -69,7 +69,7 @@ def untainted(analysis: Analysis) -> Iterator[Finding]:
 
 
 def slices(analysis: Analysis) -> Iterator[Finding]:
-    shapes = {each.name: each.shape for _, each in analysis.machine_set_reports}
+    shapes = {each.name: each.shape for _, each in analysis.node_group_reports}
     sliced = {name: shape for name, shape in shapes.items() if shape and _only_slices(shape)}
     outside = [node for node in analysis.gpu_nodes if node.name not in analysis.by_name]
     whole_nodes = [n for n in outside if n.allocatable.get("nvidia.com/gpu") and not sliced_profile(n.labels)]
@@ -120,21 +120,21 @@ def idle_nodes(analysis: Analysis) -> Iterator[Finding]:
             yield Finding(
                 "IdleNodeStays", Severity.WARNING, f"Node/{placed.name}", message, advice.text, advice.commands
             )
-    sets = {machine.node: analysis.machine_sets.get(machine.machine_set) for machine in analysis.snapshot.machines}
+    sets = {machine.node: analysis.node_groups.get(machine.node_group) for machine in analysis.snapshot.machines}
     for node in analysis.gpu_nodes:
-        machine_set, host = sets.get(node.name), analysis.fitter.existing_node(node)
+        node_group, host = sets.get(node.name), analysis.fitter.existing_node(node)
         if (
-            machine_set
-            and not machine_set.autoscaler
+            node_group
+            and not node_group.autoscaler
             and node.name not in analysis.by_name
             and 0 < host.gpus == host.gpus_free
         ):
             message = (
-                f"It is idle, and no pool names its {analysis.group_title(machine_set.name)}, so nothing removes it."
+                f"It is idle, and no pool names its {analysis.group_title(node_group.name)}, so nothing removes it."
             )
             advice = act("Add it to a pool.", f"{PLUGIN} init")
-            if machine_set.managed_by == HIVE:
-                advice = scale_machine_pool(machine_set.machine_pool)
+            if node_group.managed_by == HIVE:
+                advice = scale_machine_pool(node_group.machine_pool)
             yield Finding("IdleNodeStays", Severity.WARNING, f"Node/{node.name}", message, advice.text, advice.commands)
 
 

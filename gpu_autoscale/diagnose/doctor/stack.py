@@ -14,11 +14,11 @@ from gpu_autoscale.diagnose.why.unhealthy_nodes import taken_out_of_service
 from gpu_autoscale.diagnose.wording import PLUGIN, listed, sentence
 from gpu_autoscale.model.gpu_stack import MIG_CONFIG, MIG_OFF
 from gpu_autoscale.model.machines import ON_ITS_WAY, Stage
+from gpu_autoscale.model.pools import READY_TIMEOUT
 from gpu_autoscale.model.reasons.machines import DOING, WHERE_TO_LOOK
 from gpu_autoscale.model.text import span
 from gpu_autoscale.planner.shapes.mig import mig_strategy
 from gpu_autoscale.planner.state.health import operands_turned_off, out_of_service
-from gpu_autoscale.planner.state.observe import READY_TIMEOUT
 
 SLOW_STAGE = 10 * 60  # seconds, or twice the usual time if that is longer
 
@@ -69,7 +69,7 @@ def stuck_nodes(analysis: Analysis) -> Iterator[Finding]:
             continue
         machine, since = placed.machine, analysis.since(placed)
         subject, why = f"{'Node' if machine.node else 'Machine'}/{placed.name}", (f"{PLUGIN} why node/{placed.name}",)
-        usual = analysis.plan.memory.sets[placed.machine_set.name].usual_seconds.get(machine.stage, 0)
+        usual = analysis.plan.memory.groups[placed.node_group.name].usual_seconds.get(machine.stage, 0)
         if machine.reason and machine.stage in (Stage.FAILED, Stage.DEGRADED):
             message = sentence(machine.reason.words(analysis.now))
             yield Finding("NodeStuck", Severity.ERROR, subject, message, advice_on(machine.reason).text, why)
@@ -89,10 +89,10 @@ def _slow(subject: str, stage: Stage, seconds: float | None, commands: tuple[str
 
 
 def untolerated_taints(analysis: Analysis) -> Iterator[Finding]:
-    for _, each in analysis.machine_set_reports:
+    for _, each in analysis.node_group_reports:
         if not operators.is_nvidia(each.shape):
             continue
-        template = analysis.machine_sets[each.name].template
+        template = analysis.node_groups[each.name].template
         if found := operators.taint_against_nfd(template.taints, template.labels, analysis):
             yield _error(found, analysis.group_title(each.name, "/"))
         if found := operators.blocking_taint(template.taints, analysis):
@@ -108,8 +108,8 @@ def mig_without_strategy(analysis: Analysis) -> Iterator[Finding]:
     stack = analysis.snapshot.gpu_stack
     if stack.sharing_config_map in stack.unreadable:
         return  # the device plugin's config may set the strategy
-    for _, each in analysis.machine_set_reports:
-        labels = analysis.machine_sets[each.name].template.labels
+    for _, each in analysis.node_group_reports:
+        labels = analysis.node_groups[each.name].template.labels
         layout = labels.get(MIG_CONFIG, MIG_OFF)
         if layout != MIG_OFF and stack.mig_manager and mig_strategy(labels, stack) == "none":
             yield Finding(

@@ -26,7 +26,7 @@ ASSUMED_LOAD = 5 * 60  # seconds to pull an image and load a model
 
 def bring_up(analysis: Analysis) -> tuple[float, str]:
     """The longest of the pools' usual times to a usable node, and where that figure comes from."""
-    timed = [seconds for _, each in analysis.machine_set_reports if (seconds := analysis.bring_up_seconds(each.name))]
+    timed = [seconds for _, each in analysis.node_group_reports if (seconds := analysis.bring_up_seconds(each.name))]
     return (max(timed), "measured") if timed else (ASSUMED_BRING_UP, "assumed")
 
 
@@ -99,7 +99,7 @@ def daemon_sets_with_gpus(analysis: Analysis) -> Iterator[Finding]:
     if not analysis.pools:
         return
     on_pool_nodes = [pod for name in analysis.by_name for pod in analysis.pods_by_node.get(name, ())]
-    on_new_nodes = [pod for _, each in analysis.machine_set_reports if each.shape for pod in each.shape.daemons]
+    on_new_nodes = [pod for _, each in analysis.node_group_reports if each.shape for pod in each.shape.daemons]
     names = {
         f"DaemonSet/{pod.namespace}/{pod.owner.name}"
         for pod in (*on_pool_nodes, *on_new_nodes)

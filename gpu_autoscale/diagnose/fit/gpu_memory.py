@@ -30,7 +30,7 @@ class GpuDevice(NamedTuple):
 
 
 def gpu_devices(analysis: Analysis) -> list[GpuDevice]:
-    shapes = [each.shape for _, each in analysis.machine_set_reports if each.shape]
+    shapes = [each.shape for _, each in analysis.node_group_reports if each.shape]
     return [
         *(
             GpuDevice(name, shape.device_memory.get(name, 0), shape.labels)
@@ -96,7 +96,7 @@ def _memory_on(node: Node, resource: str, analysis: Analysis) -> int:
     mib = (
         label_number(node.labels, _memory_label(resource)) or slice_memory_mib(profile) or (model and model.memory_mib)
     )
-    shape = placed.machine_set.shape if placed else None
+    shape = placed.node_group.shape if placed else None
     return (mib or 0) * MIB or (shape.device_memory.get(resource, 0) if shape else 0)
 
 

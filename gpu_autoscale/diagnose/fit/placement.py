@@ -158,7 +158,7 @@ class WorkloadPlacer:
         if isinstance(reason, pools.PoolAtMaximum):  # its nodes are all broken
             return reason.max_nodes > 0
         if not verdict.gpus and any(
-            each.autoscaler and not has_accelerators(each) for each in self._analysis.machine_sets.values()
+            each.autoscaler and not has_accelerators(each) for each in self._analysis.node_groups.values()
         ):
             return isinstance(reason, pods.NoPools)
         return any(isinstance(each, _PASSING) for each in (reason, *(r.reason for r in verdict.rejections)))
@@ -228,7 +228,7 @@ def _starts(blank: Fit, result: what_if.WhatIf) -> Fit:
     if not later:
         message = f"It fits now on {listed(nodes)}." if nodes else "It has no pods to run."
         return replace(blank, verdict=FitVerdict.RUNS_NOW, message=message, nodes=nodes, seconds_to_start=0)
-    sets = tuple(dict.fromkeys(each.machine_set for each in later if each.machine_set))  # Karpenter's nodes have none
+    sets = tuple(dict.fromkeys(each.node_group for each in later if each.node_group))  # Karpenter's nodes have none
     source = f" from {listed([analysis.group_title(sets[0]), *sets[1:]])}" if sets else ""
     coming = {each.node for each in later if isinstance(each.reason, pods.NodeOnItsWay)}
     added = {each.node for each in later} - coming
@@ -247,7 +247,7 @@ def _starts(blank: Fit, result: what_if.WhatIf) -> Fit:
         verdict=FitVerdict.AFTER_SCALE_UP,
         message=f"It needs {listed(needs)}{source}. {soon}",
         nodes=nodes,
-        machine_sets=sets,
+        node_groups=sets,
         seconds_to_start=seconds,
         next=f"{advised} {answer.advice.text}".strip() if answer.advice.needed else "",
     )
@@ -256,7 +256,7 @@ def _starts(blank: Fit, result: what_if.WhatIf) -> Fit:
 def _seconds(verdict: Verdict, analysis: Analysis) -> float | None:
     """Until its node is usable and its image is pulled."""
     if isinstance(verdict.reason, pods.NodeOnItsWay):
-        usable_in = seconds_left(verdict.reason, verdict.machine_set, analysis)
+        usable_in = seconds_left(verdict.reason, verdict.node_group, analysis)
     else:
-        usable_in = analysis.bring_up_seconds(verdict.machine_set)
-    return None if usable_in is None else usable_in + image_pull_seconds(verdict.machine_set, analysis)
+        usable_in = analysis.bring_up_seconds(verdict.node_group)
+    return None if usable_in is None else usable_in + image_pull_seconds(verdict.node_group, analysis)

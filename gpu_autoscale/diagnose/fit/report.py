@@ -2,6 +2,8 @@
 
 from enum import StrEnum
 
+import msgspec
+
 from gpu_autoscale.model.base import Frozen
 
 
@@ -25,7 +27,7 @@ class Fit(Frozen, frozen=True, kw_only=True, rename="camel"):
     pods: int
     gpus: int
     nodes: tuple[str, ...] = ()  # those that exist
-    machine_sets: tuple[str, ...] = ()  # those whose new nodes it waits for
+    node_groups: tuple[str, ...] = msgspec.field(default=(), name="machineSets")  # those whose new nodes it waits for
     seconds_to_start: int | None = None
     next: str = ""
 

@@ -52,7 +52,7 @@ def best_case(analysis: Analysis) -> Analysis:
             provisioning_requests=(),
             policy=Policy(min_pod_priority=-(2**31)),
             memory=Memory(
-                sets={name: NodeGroupMemory(learned=each.learned) for name, each in snapshot.memory.sets.items()}
+                groups={name: NodeGroupMemory(learned=each.learned) for name, each in snapshot.memory.groups.items()}
             ),
         )
     )
@@ -72,13 +72,13 @@ def _on_the_nodes(new: Sequence[Pod], analysis: Analysis) -> list[Verdict]:
     """Nodes without GPUs are tried first, so that a GPU pod later in the file keeps its CPU."""
     fitter = Fitter(analysis.snapshot, analysis.pods_by_node, analysis.is_accelerator)
     nodes_by_name = {node.name: fitter.existing_node(node) for node in analysis.snapshot.nodes}
-    shapes = {each.name: each.shape for _, each in analysis.machine_set_reports if each.shape}
+    shapes = {each.name: each.shape for _, each in analysis.node_group_reports if each.shape}
     coming: dict[str, Verdict] = {}
     for verdict in analysis.plan.verdicts.values():
-        if verdict.node and not isinstance(verdict.reason, pods.FitsNow) and verdict.machine_set in shapes:
+        if verdict.node and not isinstance(verdict.reason, pods.FitsNow) and verdict.node_group in shapes:
             coming[verdict.node] = verdict
             if verdict.node not in nodes_by_name or not nodes_by_name[verdict.node].gpus:
-                nodes_by_name[verdict.node] = fitter.new_node(verdict.node, shapes[verdict.machine_set])
+                nodes_by_name[verdict.node] = fitter.new_node(verdict.node, shapes[verdict.node_group])
         if verdict.node in nodes_by_name and isinstance(
             requirements := fitter.requirements_of(verdict.pod), PodRequirements
         ):

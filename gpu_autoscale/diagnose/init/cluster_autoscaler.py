@@ -28,9 +28,9 @@ from gpu_autoscale.model.shapes import Shape
 _HINT = "capacity.cluster-autoscaler.kubernetes.io/"
 
 
-def can_be_labelled(machine_set: NodeGroupSpec, analysis: Analysis) -> bool:
+def can_be_labelled(node_group: NodeGroupSpec, analysis: Analysis) -> bool:
     """The label has the autoscaler wait for nvidia.com/gpu, so a node that offers only other names must not have it."""
-    shape = shape_or_problem(machine_set, analysis)
+    shape = shape_or_problem(node_group, analysis)
     if not isinstance(shape, Shape) or GPU in shape.accelerators:
         return True
     return not any(name.startswith("nvidia.com/") for name in shape.accelerators)
@@ -54,16 +54,16 @@ def autoscalers_for(analysis: Analysis) -> Iterator[Proposal]:
         return
     limits: Counter[str] = Counter()
     commands = []
-    for machine_set in sets:
-        shape = shape_or_problem(machine_set, analysis)
-        label = _label(machine_set, shape) if can_be_labelled(machine_set, analysis) else ""
+    for node_group in sets:
+        shape = shape_or_problem(node_group, analysis)
+        label = _label(node_group, shape) if can_be_labelled(node_group, analysis) else ""
         if label and isinstance(shape, Shape):
-            limits[label] += most_replicas(machine_set, analysis) * (shape.accelerators.get(GPU) or shape.gpus)
-        if copied := _copied_annotations(machine_set, analysis):
-            commands.append(api_of(machine_set).remove_annotations_command(machine_set.name, copied))
-        if patch := _patch(machine_set, label, shape):
+            limits[label] += most_replicas(node_group, analysis) * (shape.accelerators.get(GPU) or shape.gpus)
+        if copied := _copied_annotations(node_group, analysis):
+            commands.append(api_of(node_group).remove_annotations_command(node_group.name, copied))
+        if patch := _patch(node_group, label, shape):
             flags = f"-n {MACHINE_API} --type=merge -p {shlex.quote(patch)}"
-            commands.append(f"oc patch machinesets.machine.openshift.io/{machine_set.name} {flags}")
+            commands.append(f"oc patch machinesets.machine.openshift.io/{node_group.name} {flags}")
     remarks = [*under_hive, *others, *_changes(limits, analysis)]
     if commands:
         remarks.append(
@@ -76,10 +76,10 @@ def autoscalers_for(analysis: Analysis) -> Iterator[Proposal]:
     yield from (_machine_autoscaler(each, analysis) for each in sets)
 
 
-def _copied_annotations(machine_set: NodeGroupSpec, analysis: Analysis) -> list[str]:
+def _copied_annotations(node_group: NodeGroupSpec, analysis: Analysis) -> list[str]:
     """OpenShift's operator refuses a MachineSet whose annotation names another MachineAutoscaler."""
-    autoscaler, keys = machine_set.autoscaler, stale_capacity_annotations(machine_set)
-    if autoscaler and (autoscaler.copied_from or not own_limits(machine_set, analysis)):
+    autoscaler, keys = node_group.autoscaler, stale_capacity_annotations(node_group)
+    if autoscaler and (autoscaler.copied_from or not own_limits(node_group, analysis)):
         keys += AUTOSCALER_ANNOTATIONS
     return keys
 
@@ -97,21 +97,21 @@ def _changes(limits: Counter[str], analysis: Analysis) -> Iterator[str]:
             )
 
 
-def _label(machine_set: NodeGroupSpec, shape: object) -> str:
+def _label(node_group: NodeGroupSpec, shape: object) -> str:
     product = shape.labels.get(PRODUCT, "") if isinstance(shape, Shape) else ""
-    made_up = re.sub("[^a-z0-9]+", "-", (product or machine_set.template.instance_type).lower())[:63].strip("-")
-    return machine_set.template.labels.get(ACCELERATOR) or made_up or "gpu"
+    made_up = re.sub("[^a-z0-9]+", "-", (product or node_group.template.instance_type).lower())[:63].strip("-")
+    return node_group.template.labels.get(ACCELERATOR) or made_up or "gpu"
 
 
-def _patch(machine_set: NodeGroupSpec, label: str, shape: object) -> str:
+def _patch(node_group: NodeGroupSpec, label: str, shape: object) -> str:
     patch: dict[str, Any] = {}
-    if label and ACCELERATOR not in machine_set.template.labels:
+    if label and ACCELERATOR not in node_group.template.labels:
         patch["spec"] = {"template": {"spec": {"metadata": {"labels": {ACCELERATOR: label}}}}}
     if isinstance(shape, Shape) and shape.accelerators and shape.accelerators != {GPU: shape.gpus}:
         resource, amount = max(
             shape.accelerators.items(), key=lambda pair: pair[1]
         )  # the annotations name one resource
-        hints = machine_set.template.hints
+        hints = node_group.template.hints
         if (hints.resource, hints.gpus) != (resource, amount):
             patch["metadata"] = {"annotations": {f"{_HINT}gpu-type": resource, f"{_HINT}gpu-count": str(amount)}}
     return json.dumps(patch, separators=(",", ":")) if patch else ""
@@ -133,30 +133,30 @@ def _cluster_autoscaler(limits: Counter[str], analysis: Analysis) -> dict[str, A
     }
 
 
-def _machine_autoscaler(machine_set: NodeGroupSpec, analysis: Analysis) -> Proposal:
-    autoscaler = own_limits(machine_set, analysis)
+def _machine_autoscaler(node_group: NodeGroupSpec, analysis: Analysis) -> Proposal:
+    autoscaler = own_limits(node_group, analysis)
     # Applying it under the name of another MachineSet's MachineAutoscaler would point that one here.
-    taken = {each.autoscaler.name for each in analysis.machine_sets.values() if each.autoscaler}
-    name = autoscaler.name if autoscaler and autoscaler.name else unused_name(machine_set.name, taken)
+    taken = {each.autoscaler.name for each in analysis.node_groups.values() if each.autoscaler}
+    name = autoscaler.name if autoscaler and autoscaler.name else unused_name(node_group.name, taken)
     manifest = {
         "apiVersion": MACHINE_AUTOSCALER.api_version(),
         "kind": MACHINE_AUTOSCALER.name,
         "metadata": {"name": name, "namespace": MACHINE_API},
         "spec": {
             "minReplicas": autoscaler.min_replicas if autoscaler else 0,
-            "maxReplicas": max(1, most_replicas(machine_set, analysis)),
+            "maxReplicas": max(1, most_replicas(node_group, analysis)),
             "scaleTargetRef": {
                 "apiVersion": MACHINE_SET.api_version(),
                 "kind": MACHINE_SET.name,
-                "name": machine_set.name,
+                "name": node_group.name,
             },
         },
     }
     remarks = [] if autoscaler else ["maxReplicas is a guess."]
-    if machine_set.name in selection.pooled(analysis):
+    if node_group.name in selection.pooled(analysis):
         remarks.append("A GPUPool names this MachineSet. With this MachineAutoscaler, that pool will only advise.")
-    if not can_be_labelled(machine_set, analysis):
+    if not can_be_labelled(node_group, analysis):
         remarks.append(f"Its nodes offer no {GPU}, so no label can cap them or stop a second scale-up.")
-    if machine_set.managed_by:
-        remarks.append(f"{machine_set.managed_by} manages this MachineSet's replicas. Tell it to leave them alone.")
+    if node_group.managed_by:
+        remarks.append(f"{node_group.managed_by} manages this MachineSet's replicas. Tell it to leave them alone.")
     return Proposal(manifest, tuple(remarks))

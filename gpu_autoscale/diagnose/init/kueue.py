@@ -79,14 +79,14 @@ def existing_queue_remarks(analysis: Analysis) -> Iterator[str]:
 
 def _capacities(analysis: Analysis) -> list[_PoolCapacity]:
     """The pools that exist, and those that `init` proposes."""
-    pools = [] if analysis.implied else [(p.name, p.machine_sets, p.max_nodes) for p in analysis.snapshot.pools]
+    pools = [] if analysis.implied else [(p.name, p.node_groups, p.max_nodes) for p in analysis.snapshot.pools]
     pools += [
-        (draft.name, tuple(each.name for each in draft.machine_sets), draft.max_nodes) for draft in drafts(analysis)
+        (draft.name, tuple(each.name for each in draft.node_groups), draft.max_nodes) for draft in drafts(analysis)
     ]
     found = []
     for name, names, max_nodes in pools:
         known = (
-            shape_or_problem(analysis.machine_sets[each], analysis) for each in names if each in analysis.machine_sets
+            shape_or_problem(analysis.node_groups[each], analysis) for each in names if each in analysis.node_groups
         )
         if shapes := [shape for shape in known if isinstance(shape, Shape) and shape.accelerators]:
             found.append(_PoolCapacity(name, shapes, max_nodes))

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from gpu_autoscale.codec.kinds import MACHINE_SET
-from gpu_autoscale.codec.node_group_apis import api_of
+from gpu_autoscale.codec.node_group_apis import api_of, pool_field
 from gpu_autoscale.codec.ours.pools import API_VERSION
 from gpu_autoscale.diagnose.analysis import Analysis
 from gpu_autoscale.diagnose.handover import WHERE_MACHINE_POOLS_ARE, autoscaler_words, handover_commands, own_limits
@@ -28,20 +28,20 @@ GUESSED_MAX_NODES = 2  # for a MachineSet with no MachineAutoscaler
 
 class PoolDraft(NamedTuple):
     name: str
-    machine_sets: Sequence[NodeGroupSpec]
+    node_groups: Sequence[NodeGroupSpec]
     min_nodes: int
     max_nodes: int
     capped_by: GpuLimit | None = None  # the ClusterAutoscaler's limit, where that lowered `max_nodes`
 
 
-def most_replicas(machine_set: NodeGroupSpec, analysis: Analysis) -> int:
-    limits = own_limits(machine_set, analysis)
-    return limits.max_replicas if limits else max(machine_set.replicas, GUESSED_MAX_NODES)
+def most_replicas(node_group: NodeGroupSpec, analysis: Analysis) -> int:
+    limits = own_limits(node_group, analysis)
+    return limits.max_replicas if limits else max(node_group.replicas, GUESSED_MAX_NODES)
 
 
-def shape_or_problem(machine_set: NodeGroupSpec, analysis: Analysis) -> Shape | Reason:
-    known = next((each.shape for _, each in analysis.machine_set_reports if each.name == machine_set.name), None)
-    return known or shape_of(machine_set, ShapeOverride(), None, analysis.snapshot)
+def shape_or_problem(node_group: NodeGroupSpec, analysis: Analysis) -> Shape | Reason:
+    known = next((each.shape for _, each in analysis.node_group_reports if each.name == node_group.name), None)
+    return known or shape_of(node_group, ShapeOverride(), None, analysis.snapshot)
 
 
 def drafts(analysis: Analysis) -> list[PoolDraft]:
@@ -49,7 +49,7 @@ def drafts(analysis: Analysis) -> list[PoolDraft]:
     taken, groups = selection.pooled(analysis), defaultdict(list)
     for each in selection.chosen(analysis):
         if each.name not in taken:
-            groups[_pool_field(each), selection.node_type(each), each.template.spot, each.managed_by == HIVE].append(
+            groups[pool_field(each), selection.node_type(each), each.template.spot, each.managed_by == HIVE].append(
                 each
             )
     names, found = set() if analysis.implied else set(analysis.pools), []
@@ -74,10 +74,10 @@ def _draft(name: str, sets: Sequence[NodeGroupSpec], analysis: Analysis) -> Pool
 def pools_for(analysis: Analysis) -> Iterator[Proposal]:
     for draft in drafts(analysis):
         spec = {
-            _pool_field(draft.machine_sets[0]): [each.name for each in draft.machine_sets],
+            pool_field(draft.node_groups[0]): [each.name for each in draft.node_groups],
             "minNodes": draft.min_nodes,
             "maxNodes": draft.max_nodes,
-            **settings.timeouts(draft.machine_sets, analysis),
+            **settings.timeouts(draft.node_groups, analysis),
             "mode": "Advise",
         }
         manifest = {"apiVersion": API_VERSION, "kind": "GPUPool", "metadata": {"name": draft.name}, "spec": spec}
@@ -91,29 +91,24 @@ def pools_for(analysis: Analysis) -> Iterator[Proposal]:
         yield Proposal(manifest, remarks)
 
 
-def _pool_field(group: NodeGroupSpec) -> str:
-    """A MachineSet that was handed over to Cluster API keeps its bare name, and its place in `machineSets`."""
-    return api_of(group).pool_field if "/" in group.name else "machineSets"
-
-
 def _beyond_the_machine_api(draft: PoolDraft, analysis: Analysis) -> Iterator[str]:
-    first = draft.machine_sets[0]
+    first = draft.node_groups[0]
     api = api_of(first)
     if not first.rules.can_pick_machine:
         yield "A NodePool cannot be told which node to drop, so it shrinks only to zero, once all its nodes are idle."
-        if draft.max_nodes > len(draft.machine_sets):
+        if draft.max_nodes > len(draft.node_groups):
             yield SEVERAL_NODE_POOLS
     if api.in_management_cluster:
         yield f"The scaler needs an account on the management cluster: see `{PLUGIN} manifests --help`."
     elif api.group_kind != MACHINE_SET:
-        flags = " ".join(dict.fromkeys(f"--cluster-api {api.locate(each.name)[0]}" for each in draft.machine_sets))
+        flags = " ".join(dict.fromkeys(f"--cluster-api {api.locate(each.name)[0]}" for each in draft.node_groups))
         yield f"The scaler needs rights where its Machines are: install it from `{PLUGIN} manifests {flags}`."
 
 
-def _name(machine_set: NodeGroupSpec) -> str:
-    template, layout = machine_set.template, machine_set.template.labels.get(MIG_CONFIG, MIG_OFF)
+def _name(node_group: NodeGroupSpec) -> str:
+    template, layout = node_group.template, node_group.template.labels.get(MIG_CONFIG, MIG_OFF)
     parts = (
-        template.attached_gpu or template.instance_type.removeprefix("Standard_") or machine_set.name,
+        template.attached_gpu or template.instance_type.removeprefix("Standard_") or node_group.name,
         "" if layout == MIG_OFF else f"mig-{layout.removeprefix('all-')}",
         template.labels.get(SHARING_CONFIG, ""),
         "reserved" if template.prepaid else "",
@@ -131,12 +126,12 @@ def unused_name(base: str, taken: set[str]) -> str:
 
 
 def _about(draft: PoolDraft, analysis: Analysis) -> Iterator[str]:
-    shape = shape_or_problem(draft.machine_sets[0], analysis)
+    shape = shape_or_problem(draft.node_groups[0], analysis)
     if isinstance(shape, Reason):
         yield sentence(shape.words(analysis.now))
     elif shape.accelerators:
         yield f"Each node offers {listed(amount_words(name, n) for name, n in shape.accelerators.items())}."
-    if draft.machine_sets[0].template.spot:
+    if draft.node_groups[0].template.spot:
         yield (
             "These are spot machines, which the cloud can take back under a running job. Out of Advise mode, this pool "
             "is preferred to an on-demand one like it: limit it with spec.wakeFor, or a taint."
@@ -144,7 +139,7 @@ def _about(draft: PoolDraft, analysis: Analysis) -> Iterator[str]:
 
 
 def _limits(draft: PoolDraft, analysis: Analysis) -> Iterator[str]:
-    limits = {each.name: own_limits(each, analysis) for each in draft.machine_sets}
+    limits = {each.name: own_limits(each, analysis) for each in draft.node_groups}
     if sources := [autoscaler_words(each) for each in limits.values() if each]:
         yield f"The limits come from {listed(sources)}."
     if sources and len(limits) > 1:
@@ -153,13 +148,13 @@ def _limits(draft: PoolDraft, analysis: Analysis) -> Iterator[str]:
         yield f"maxNodes is lowered to keep within the ClusterAutoscaler's limit of {draft.capped_by.max} GPUs."
     if unlimited := [name for name, each in limits.items() if each is None]:
         yield f"maxNodes is a guess: no MachineAutoscaler gives a limit for {listed(unlimited)}."
-    if fixed := [each.name for each in draft.machine_sets if each.replicas and limits[each.name] is None]:
+    if fixed := [each.name for each in draft.node_groups if each.replicas and limits[each.name] is None]:
         yield f"In Scale mode, the idle nodes of {listed(fixed)} will be removed. To keep them, raise minNodes."
 
 
 def _handover(draft: PoolDraft, analysis: Analysis) -> Iterator[str]:
     commands: list[str] = []
-    for each in draft.machine_sets:
+    for each in draft.node_groups:
         if each.autoscaler:
             commands += handover_commands(under_cluster_autoscaler(each, each.autoscaler))
             if not own_limits(each, analysis):
@@ -171,7 +166,7 @@ def _handover(draft: PoolDraft, analysis: Analysis) -> Iterator[str]:
 
 def _exemptions(draft: PoolDraft, analysis: Analysis) -> Iterator[str]:
     """How to stop other controllers from resetting replicas. Their settings live in Git, so these are comments."""
-    if argo := [each for each in draft.machine_sets if each.managed_by == "Argo CD"]:
+    if argo := [each for each in draft.node_groups if each.managed_by == "Argo CD"]:
         yield "Argo CD would reset replicas, which drains busy nodes."
         yield "Add this to its Application, and then set replicasExempt: true on the pool:"
         yield from ("  spec:", "    ignoreDifferences:")
@@ -180,8 +175,8 @@ def _exemptions(draft: PoolDraft, analysis: Analysis) -> Iterator[str]:
             yield from (f"    - group: {kind.group}", f"      kind: {kind.name}", f"      name: {name}")
             yield "      jsonPointers: [/spec/replicas]"
         yield from ("    syncPolicy:", "      syncOptions: [RespectIgnoreDifferences=true]")
-    for each in draft.machine_sets:
+    for each in draft.node_groups:
         if each.managed_by not in ("", "Argo CD"):
-            yield sentence(ReplicasManagedElsewhere(each.name, each.managed_by, each.machine_pool).words(analysis.now))
-    if draft.machine_sets[0].managed_by == HIVE:
+            yield sentence(ReplicasManagedElsewhere(each.ref, each.managed_by, each.machine_pool).words(analysis.now))
+    if draft.node_groups[0].managed_by == HIVE:
         yield f"Leave this pool in Advise mode. {WHERE_MACHINE_POOLS_ARE}"

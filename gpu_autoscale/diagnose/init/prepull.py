@@ -8,7 +8,7 @@ from gpu_autoscale.diagnose.init import Proposal
 from gpu_autoscale.diagnose.wording import listed
 from gpu_autoscale.model.base import Labels
 from gpu_autoscale.model.errors import UserError
-from gpu_autoscale.model.machines import NodeGroupSpec, group_words
+from gpu_autoscale.model.machines import NodeGroupSpec
 from gpu_autoscale.model.nodes import DOMAIN, Taint
 from gpu_autoscale.model.pods import Toleration
 from gpu_autoscale.model.quantities import DISK, GIB
@@ -46,8 +46,8 @@ class PrepullRequest(NamedTuple):
 
 def prepull_for(request: PrepullRequest, analysis: Analysis, image_sizes: Mapping[str, int]) -> Proposal:
     """`image_sizes` has those of the images that some node holds."""
-    pool_of = _machine_sets(request, analysis)
-    selectors = {name: _selector(analysis.machine_sets[name]) for name in pool_of}
+    pool_of = _node_groups(request, analysis)
+    selectors = {name: _selector(analysis.node_groups[name]) for name in pool_of}
     unselectable = [name for name, labels in selectors.items() if not labels.keys() - set(_ON_EVERY_WORKER)]
     selectors = {name: labels for name, labels in selectors.items() if name not in unselectable}
     if not selectors:
@@ -61,8 +61,8 @@ def prepull_for(request: PrepullRequest, analysis: Analysis, image_sizes: Mappin
         "after the pull. So these pods show CreateContainerError and are never Ready, which means that it worked. A "
         "pull that fails, as when the GPU Operator restarts CRI-O, is tried again.",
         *(
-            f"Warning: {group_words(name)} is left out, because its template has no label or instance type to select "
-            f"its nodes by. {_label_advice(name, pool_of, analysis)}"
+            f"Warning: {analysis.group_title(name)} is left out, because its template has no label or instance "
+            f"type to select its nodes by. {_label_advice(name, pool_of, analysis)}"
             for name in unselectable
         ),
         *_other_matches(selectors, tolerations, pool_of, analysis),
@@ -74,34 +74,34 @@ def prepull_for(request: PrepullRequest, analysis: Analysis, image_sizes: Mappin
     return Proposal(_daemon_set(request, list(selectors.values()), tolerations), tuple(remarks))
 
 
-def _machine_sets(request: PrepullRequest, analysis: Analysis) -> dict[str, str]:
+def _node_groups(request: PrepullRequest, analysis: Analysis) -> dict[str, str]:
     """Those that exist, each with its pool."""
     if unknown := [name for name in request.pools if name not in analysis.pools]:
         raise UserError(f"There is no pool {listed(unknown, 'or')}.", "See `oc get gpupools`.")
     found = {
         name: pool.name
         for pool in analysis.pools.values()
-        for name in pool.machine_sets
-        if name in analysis.machine_sets and (not request.pools or pool.name in request.pools)
+        for name in pool.node_groups
+        if name in analysis.node_groups and (not request.pools or pool.name in request.pools)
     }
     if not found:
         raise UserError("There is no GPU MachineSet to pull images for.", "Create one; it may have 0 replicas.")
     return found
 
 
-def _selector(machine_set: NodeGroupSpec) -> Labels:
+def _selector(node_group: NodeGroupSpec) -> Labels:
     """What a node has as soon as it joins. The labels of NFD and the GPU Operator come minutes later."""
-    template = machine_set.template
+    template = node_group.template
     return {**template.labels, INSTANCE_TYPE: template.instance_type} if template.instance_type else template.labels
 
 
-def _tolerations(machine_sets: Sequence[str], analysis: Analysis) -> list[Toleration]:
+def _tolerations(node_groups: Sequence[str], analysis: Analysis) -> list[Toleration]:
     taints = list(_TAINTS_WHILE_JOINING)
-    for _, group in analysis.machine_set_reports:
-        if group.name in machine_sets and group.shape:
+    for _, group in analysis.node_group_reports:
+        if group.name in node_groups and group.shape:
             taints += group.shape.taints
-    for name in machine_sets:
-        taints += analysis.machine_sets[name].template.taints
+    for name in node_groups:
+        taints += analysis.node_groups[name].template.taints
     for node in analysis.gpu_nodes:
         taints += filter(is_bring_up_taint, node.taints)
     blocking = (taint for taint in taints if taint.effect != "PreferNoSchedule")
@@ -122,43 +122,44 @@ def _other_matches(
         too_wide.update(selecting)
         return bool(selecting)
 
-    ours = {each.name for each in analysis.machines if each.machine_set.name in pool_of}
+    ours = {each.name for each in analysis.machines if each.node_group.name in pool_of}
     nodes = [
         node.name for node in analysis.nodes.values() if node.name not in ours and matches(node.labels, node.taints)
     ]
-    others = (each for each in analysis.machine_sets.values() if each.name not in pool_of)
-    machine_sets = [each.name for each in others if matches(_selector(each), each.template.taints)]
+    others = (each for each in analysis.node_groups.values() if each.name not in pool_of)
+    node_groups = [each.name for each in others if matches(_selector(each), each.template.taints)]
     if nodes:
         yield f"Warning: these nodes are not in those pools, and would pull the images too: {listed(nodes)}."
-    if machine_sets:
-        yield f"Warning: new nodes of {listed(map(group_words, machine_sets))} would pull them too."
+    if node_groups:
+        yield f"Warning: new nodes of {listed(map(analysis.group_title, node_groups))} would pull them too."
     for name in sorted(too_wide):
-        yield f"A label would tell {group_words(name)} from them. {_label_advice(name, pool_of, analysis)}"
+        yield f"A label would tell {analysis.group_title(name)} from them. {_label_advice(name, pool_of, analysis)}"
 
 
 def _label_advice(name: str, pool_of: Mapping[str, str], analysis: Analysis) -> str:
-    kind = analysis.machine_sets[name].kind
+    kind = analysis.node_groups[name].kind
     key, field = _POOL_LABELS[kind]
     value = pool_of[name][:63].rstrip("-.")
     return f"Add {key}: {value} to the {kind}'s {field}, and run this again."
 
 
 def _small_disks(
-    images: Sequence[str], machine_sets: Sequence[str], sizes: Mapping[str, int], analysis: Analysis
+    images: Sequence[str], node_groups: Sequence[str], sizes: Mapping[str, int], analysis: Analysis
 ) -> Iterator[str]:
     needed = sum(sizes.get(image, ASSUMED_IMAGE_SIZE) for image in images)
     guess = ""
     if any(image not in sizes for image in images):
         guess = f", at an assumed {ASSUMED_IMAGE_SIZE // GIB} GiB for each that no node has yet"
-    for _, group in analysis.machine_set_reports:
-        if group.name not in machine_sets or group.shape is None:
+    for _, group in analysis.node_group_reports:
+        if group.name not in node_groups or group.shape is None:
             continue
-        disk = analysis.machine_sets[group.name].template.capacity.get(DISK) or group.shape.allocatable.get(DISK, 0)
+        disk = analysis.node_groups[group.name].template.capacity.get(DISK) or group.shape.allocatable.get(DISK, 0)
         room = max(disk * GARBAGE_COLLECTED_ABOVE - SYSTEM_IMAGES_SIZE, 0)
         if disk and needed > room:
             yield (
-                f"Warning: the disk of {group_words(group.name)} may be too small. Of its {disk / GIB:.0f} GiB, "
-                f"about {room / GIB:.0f} GiB are left for images before the kubelet deletes some, and these take "
+                f"Warning: the disk of {analysis.group_title(group.name)} may be too small. "
+                f"Of its {disk / GIB:.0f} GiB, about {room / GIB:.0f} GiB are left for images before the kubelet "
+                "deletes some, and these take "
                 f"{needed / GIB:.0f} GiB{guess}. Enlarge the root volume, or pull fewer."
             )
 

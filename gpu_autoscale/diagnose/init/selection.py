@@ -10,24 +10,24 @@ from gpu_autoscale.model.machines import NODE_GROUP_KINDS, NodeGroupSpec
 from gpu_autoscale.planner.shapes import has_accelerators
 
 
-def node_type(machine_set: NodeGroupSpec) -> Hashable:
+def node_type(node_group: NodeGroupSpec) -> Hashable:
     """Equal for MachineSets whose nodes differ only in their zone, or in being spot."""
-    template = machine_set.template
+    template = node_group.template
     labels = template.labels
-    hardware = (template.instance_type or machine_set.name, template.attached_gpu, template.gpus, template.prepaid)
+    hardware = (template.instance_type or node_group.name, template.attached_gpu, template.gpus, template.prepaid)
     return hardware, labels.get(MIG_CONFIG, MIG_OFF), labels.get(SHARING_CONFIG), frozenset(template.taints)
 
 
 def pooled(analysis: Analysis) -> set[str]:
     """The MachineSets that a GPUPool names."""
-    return set() if analysis.implied else {name for pool in analysis.pools.values() for name in pool.machine_sets}
+    return set() if analysis.implied else {name for pool in analysis.pools.values() for name in pool.node_groups}
 
 
-def gpu_machine_sets(analysis: Analysis) -> list[NodeGroupSpec]:
+def gpu_node_groups(analysis: Analysis) -> list[NodeGroupSpec]:
     """Those with GPUs by their template or, as on vSphere and bare metal, by a node that they have made."""
     gpu_nodes = {node.name for node in analysis.gpu_nodes}
-    seen = {machine.machine_set for machine in analysis.snapshot.machines if machine.node in gpu_nodes}
-    return [each for name, each in sorted(analysis.machine_sets.items()) if name in seen or has_accelerators(each)]
+    seen = {machine.node_group for machine in analysis.snapshot.machines if machine.node in gpu_nodes}
+    return [each for name, each in sorted(analysis.node_groups.items()) if name in seen or has_accelerators(each)]
 
 
 def unused(analysis: Analysis) -> dict[str, str]:
@@ -36,7 +36,7 @@ def unused(analysis: Analysis) -> dict[str, str]:
     To scale such a MachineSet would put work in a zone, or on spot machines, where the administrator has not.
     """
     in_pools, alike = pooled(analysis), defaultdict(list)
-    for each in gpu_machine_sets(analysis):
+    for each in gpu_node_groups(analysis):
         alike[node_type(each)].append(each)
     found = {}
     for sets in alike.values():
@@ -51,18 +51,18 @@ def unused(analysis: Analysis) -> dict[str, str]:
 
 def chosen(analysis: Analysis) -> list[NodeGroupSpec]:
     left_out = unused(analysis)
-    return [each for each in gpu_machine_sets(analysis) if each.name not in left_out]
+    return [each for each in gpu_node_groups(analysis) if each.name not in left_out]
 
 
 def left_out_remarks(analysis: Analysis) -> Iterator[str]:
     for name, preferred in unused(analysis).items():
-        spot = "spot " if analysis.machine_sets[name].template.spot else ""
+        spot = "spot " if analysis.node_groups[name].template.spot else ""
         yield (
             f"Left out: {spot}{analysis.group_title(name)}. It has no nodes and no autoscaling limits, while "
             f"{preferred} is in use for the same GPUs. Add it yourself if you want it scaled."
         )
-    known = {each.name for each in gpu_machine_sets(analysis)} | pooled(analysis)
-    if others := sorted(analysis.machine_sets.keys() - known):
+    known = {each.name for each in gpu_node_groups(analysis)} | pooled(analysis)
+    if others := sorted(analysis.node_groups.keys() - known):
         yield f"Left out, because nothing shows that they have GPUs: {', '.join(others)}."
     for broken in analysis.snapshot.unreadable:
         if broken.kind in NODE_GROUP_KINDS:

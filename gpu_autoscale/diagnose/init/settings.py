@@ -8,8 +8,8 @@ from gpu_autoscale.diagnose.analysis import Analysis
 from gpu_autoscale.model.errors import UserError
 from gpu_autoscale.model.evidence import ClusterAutoscaler, GpuLimit
 from gpu_autoscale.model.machines import NodeGroupSpec
+from gpu_autoscale.model.pools import BARE_METAL_READY_TIMEOUT, READY_TIMEOUT
 from gpu_autoscale.model.quantities import format_duration, parse_duration
-from gpu_autoscale.planner.state.observe import BARE_METAL_READY_TIMEOUT, READY_TIMEOUT
 
 ACCELERATOR = "cluster-api/accelerator"  # the node label by whose value the cluster autoscaler counts GPUs
 _IDLE, _PROVISION = "scaleDown.unneededTime", "maxNodeProvisionTime"
@@ -38,23 +38,23 @@ def _seconds(settings: Mapping[str, Any], path: str) -> float | None:
         return None
 
 
-def timeouts(machine_sets: Sequence[NodeGroupSpec], analysis: Analysis) -> dict[str, str]:
+def timeouts(node_groups: Sequence[NodeGroupSpec], analysis: Analysis) -> dict[str, str]:
     """Fields for a GPUPool's spec."""
     autoscaler = _in_force(analysis)
     settings, fields = _flattened(autoscaler.spec) if autoscaler else {}, {}
     idle, provision = _seconds(settings, _IDLE), _seconds(settings, _PROVISION)
     if idle is not None:
         fields["idleTimeout"] = format_duration(idle)
-    bare_metal = any(each.template.platform == "BareMetal" for each in machine_sets)
+    bare_metal = any(each.template.platform == "BareMetal" for each in node_groups)
     if provision and provision > (BARE_METAL_READY_TIMEOUT if bare_metal else READY_TIMEOUT):
         fields["readyTimeout"] = format_duration(provision)
     return fields
 
 
-def gpu_limit_on(machine_sets: Sequence[NodeGroupSpec], analysis: Analysis) -> GpuLimit | None:
+def gpu_limit_on(node_groups: Sequence[NodeGroupSpec], analysis: Analysis) -> GpuLimit | None:
     """The limit that counts the GPUs of all these MachineSets."""
     autoscaler = _in_force(analysis)
-    labels = {each.template.labels.get(ACCELERATOR) for each in machine_sets}
+    labels = {each.template.labels.get(ACCELERATOR) for each in node_groups}
     return next((limit for limit in autoscaler.gpu_limits if labels == {limit.type}), None) if autoscaler else None
 
 
@@ -86,7 +86,7 @@ def settings_remarks(analysis: Analysis) -> Iterator[str]:
 
 
 def _gpu_limit_remarks(limits: Sequence[GpuLimit], analysis: Analysis) -> Iterator[str]:
-    in_use = {each.template.labels.get(ACCELERATOR) for each in analysis.machine_sets.values()}
+    in_use = {each.template.labels.get(ACCELERATOR) for each in analysis.node_groups.values()}
     for limit in limits:
         remark = f"The ClusterAutoscaler's GPU limit for {limit.type} is {limit.max}."
         if limit.type not in in_use:

@@ -64,12 +64,13 @@ def _place_in_one_domain(part: Part, nodes: Sequence[SimulatedNode], fitter: Fit
 
 
 def _nodes(fitter: Fitter, analysis: Analysis) -> Iterator[SimulatedNode]:
-    starting = {each.name: each.machine_set.shape for each in analysis.machines if each.machine.stage in ON_ITS_WAY}
-    shapes = {each.name: each.shape for _, each in analysis.machine_set_reports}
+    starting = {each.name: each.node_group.shape for each in analysis.machines if each.machine.stage in ON_ITS_WAY}
+    shapes = {each.name: each.shape for _, each in analysis.node_group_reports}
     for resize in analysis.plan.resizes:
         if resize.advised_because is None:
             starting |= {
-                f"{resize.machine_set}#{n}": shapes[resize.machine_set] for n in range(resize.before, resize.after)
+                f"{resize.node_group.name}#{n}": shapes[resize.node_group.name]
+                for n in range(resize.before, resize.after)
             }
     yield from (fitter.existing_node(node) for node in analysis.snapshot.nodes if node.name not in starting)
     yield from (fitter.new_node(name, shape) for name, shape in starting.items() if shape)

@@ -45,7 +45,7 @@ class SummaryAnalysis(Analysis):
         self.coverage = own.coverage
         self.snapshot, self.implied = snapshot, cluster.summary.implied_pools
         self.pools = {pool.name: pool for pool in snapshot.pools}
-        self.machine_sets = {each.name: each for each in snapshot.machine_sets}
+        self.node_groups = {each.name: each for each in snapshot.node_groups}
         self.nodes = {node.name: node for node in snapshot.nodes}
         self.is_accelerator = cluster.is_accelerator
         self.missing_rights = []

@@ -19,7 +19,7 @@ from gpu_autoscale.model.memory import Backoff, MachineMemory, Memory, NodeGroup
 from gpu_autoscale.model.nodes import HOSTNAME, Node
 from gpu_autoscale.model.plan import MachineReport, NodeGroupReport, PoolReport, Totals
 from gpu_autoscale.model.pods import Needs, Pod
-from gpu_autoscale.model.pools import Mode, Policy, Pool
+from gpu_autoscale.model.pools import READY_TIMEOUT, Mode, Policy, Pool
 from gpu_autoscale.model.quantities import CPU, PODS
 from gpu_autoscale.model.reasons import Reason
 from gpu_autoscale.model.reasons.health import OutOfService
@@ -30,7 +30,7 @@ from gpu_autoscale.model.summary import PublicGroup, PublicMachine, PublicPool, 
 from gpu_autoscale.planner.fit import Fitter
 from gpu_autoscale.planner.shapes.resources import accelerators_in, is_vendor_resource
 from gpu_autoscale.planner.state.cluster import ClusterState, MachineState, NodeGroup, PoolState
-from gpu_autoscale.planner.state.observe import READY_TIMEOUT, observe
+from gpu_autoscale.planner.state.observe import observe
 
 OTHER_PROJECTS, WAITING_PODS = "other projects", "waiting pods"  # with a space, so that no namespace has these names
 
@@ -61,14 +61,14 @@ class SummarisedCluster:
         placed = [pod for pod in self.own.pods if pod.node or pod.finished]
         return Snapshot(
             pools=[self._pool(pool) for pool in self.summary.pools],
-            machine_sets=[self._machine_set(group) for group in self.summary.groups],
+            node_groups=[self._node_group(group) for group in self.summary.groups],
             nodes=list(self._existing_nodes()),
             pods=[*placed, *waiting, *self._others(placed)],
             namespaces=self.own.namespaces,
             storage=self._storage(),
             unreadable=self.own.unreadable,
             policy=Policy(max_gpus=self.summary.max_gpus, min_pod_priority=self.summary.min_pod_priority),
-            memory=Memory(sets={group.name: _memory(group) for group in self.summary.groups}),
+            memory=Memory(groups={group.name: _memory(group) for group in self.summary.groups}),
         )
 
     def state(self, snapshot: Snapshot, now: float) -> ClusterState:
@@ -79,7 +79,7 @@ class SummarisedCluster:
             for name, machine in self.machines.items()
             if machine.supply
         }
-        pods_only = observe(replace(snapshot, pools=(), machine_sets=(), nodes=list(nodes.values())), now)
+        pods_only = observe(replace(snapshot, pools=(), node_groups=(), nodes=list(nodes.values())), now)
         specs = {pool.name: pool for pool in snapshot.pools}
         pool_of = {name: specs[pool.name] for pool in self.summary.pools for name in pool.groups}
         groups = {name: self._group(group, pool_of.get(name), snapshot, nodes) for name, group in self.groups.items()}
@@ -116,7 +116,7 @@ class SummarisedCluster:
                 mode=pool.mode,
                 min_nodes=pool.min_nodes,
                 max_nodes=pool.max_nodes,
-                machine_sets=tuple(self._report(self.groups[name]) for name in pool.groups),
+                node_groups=tuple(self._report(self.groups[name]) for name in pool.groups),
                 problems=tuple(map(read_reason, pool.problems)),
                 window=pool.window,
                 next_window=pool.next_window,
@@ -155,7 +155,8 @@ class SummarisedCluster:
             namespaces = (self.namespace if listed else OTHER_PROJECTS,)
         return Pool(
             name=pool.name,
-            machine_sets=pool.machine_sets,
+            node_groups=pool.node_groups,
+            group_kind=pool.group_kind,
             min_nodes=pool.min_nodes,
             max_nodes=pool.max_nodes,
             mode=pool.mode,
@@ -164,7 +165,7 @@ class SummarisedCluster:
             pod_selector=self.vocabulary.selector(pool.pod_selector),
         )
 
-    def _machine_set(self, group: PublicGroup) -> NodeGroupSpec:
+    def _node_group(self, group: PublicGroup) -> NodeGroupSpec:
         template = Template(spot=group.spot, labels=self.vocabulary.labels(group.template_labels))
         rules = ScalingRules(can_pick_machine=group.can_pick_machine)
         return NodeGroupSpec(name=group.name, kind=group.kind, replicas=group.replicas, template=template, rules=rules)
@@ -234,7 +235,7 @@ class SummarisedCluster:
         return replace(self.own.storage, volumes=known)
 
     def _group(self, group: PublicGroup, pool: Pool | None, snapshot: Snapshot, nodes: Mapping[str, Node]) -> NodeGroup:
-        memory = snapshot.memory.sets.get(group.name, NodeGroupMemory())
+        memory = snapshot.memory.groups.get(group.name, NodeGroupMemory())
         machines = [
             MachineState(
                 name=each.name,
@@ -248,7 +249,7 @@ class SummarisedCluster:
             if each.supply
         ]
         return NodeGroup(
-            spec=self._machine_set(group),
+            spec=self._node_group(group),
             pool=pool,
             previous=memory,
             mode=(pool and pool.mode) or Mode.ADVISE,

@@ -40,7 +40,7 @@ def about_pod(pod: Pod, cluster: SummarisedCluster) -> str:
         return "pod affinity or topology spread ties it to pods and nodes that the summary does not list"
     if pod.device_claims:
         return "it claims devices, which the summary does not list"
-    if not accounted_for(pod, needs):
+    if not accounted_for(pod):
         return "its spec asks for something that the summary does not list, such as a host port or part of a GPU"
     keys = [*needs.node_selector, *(each.key for term in needs.node_affinity for each in term.labels)]
     if omitted := [key for key in keys if cluster.omits_label(key)]:

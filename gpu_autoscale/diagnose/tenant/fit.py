@@ -77,7 +77,7 @@ def _checked(found: Fit, workload: Workload, unsettled: str, analysis: SummaryAn
         return _unknown(found, reasons[0])
     if doubts and found.verdict is FitVerdict.AFTER_SCALE_UP:
         message = f"It needs nodes that are starting or can be added. Cannot tell how many: {doubts[0].why}."
-        return replace(found, message=message, machine_sets=(), seconds_to_start=None)
+        return replace(found, message=message, node_groups=(), seconds_to_start=None)
     advice = ASK_AN_ADMINISTRATOR if HIDDEN.search(found.next) else found.next
     return replace(found, message=readable(found.message), next=advice)
 

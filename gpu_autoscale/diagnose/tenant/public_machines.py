@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from gpu_autoscale.diagnose.analysis import Analysis
 from gpu_autoscale.diagnose.status import machine_rows
 from gpu_autoscale.diagnose.tenant import digests
-from gpu_autoscale.diagnose.tenant.known_fields import accounted_for
 from gpu_autoscale.diagnose.tenant.reasons import publish_reason
 from gpu_autoscale.model.base import FrozenMap
 from gpu_autoscale.model.health import NodeHealth
@@ -103,7 +102,7 @@ class PublicMachines:
     def _machine(self, machine: MachineState, group: NodeGroup) -> PublicMachine:
         name = machine.node.name if machine.node else machine.name
         public = self._with_room(name, machine.node, machine.name, machine.stage, machine.has_removal_taint)
-        exact = public.exact and accounted_for(machine)
+        exact = public.exact
         if machine.in_service and not machine.gpu_pods:
             # The planner has a rule of its own for a new node that no pod uses yet, and orders idle nodes by price and
             # by whether they are outdated.

@@ -39,7 +39,7 @@ def public_verdicts(analysis: Analysis) -> tuple[PublicVerdict, ...]:
             answer=answer.reason if answer else "",
             needs_action=answer is not None and answer.advice.needed,
             pool=verdict.pool,
-            machine_set=verdict.machine_set,
+            node_group=verdict.node_group,
             node=verdict.node,
         )
         _, digests = entries.setdefault(repr(entry), (entry, []))

@@ -9,7 +9,6 @@ from gpu_autoscale.codec import kinds
 from gpu_autoscale.diagnose import operators, units
 from gpu_autoscale.diagnose.analysis import Analysis, Coverage
 from gpu_autoscale.diagnose.tenant import digests
-from gpu_autoscale.diagnose.tenant.known_fields import accounted_for
 from gpu_autoscale.diagnose.tenant.public_machines import PublicMachines
 from gpu_autoscale.diagnose.tenant.public_verdicts import public_verdicts
 from gpu_autoscale.diagnose.tenant.reasons import publish_reason
@@ -67,7 +66,7 @@ def summarise(snapshot: Snapshot, plan: Plan, now: float, lease: str = kinds.SCA
         ),
         avoided_labels=tuple(sorted({digests.hidden(key) for keys in avoided for key in keys})),
         implied_pools=analysis.implied,
-        exact=all(avoided) and not claims_serve_limits and accounted_for(state, snapshot.policy, snapshot.memory),
+        exact=all(avoided) and not claims_serve_limits,
     )
 
 
@@ -89,7 +88,8 @@ def _pool(report: PoolReport, pool: PoolState, snapshot: Snapshot) -> PublicPool
     uids = [snapshot.namespace_uids.get(name, "") for name in pool.spec.namespaces]
     return PublicPool(
         name=pool.name,
-        machine_sets=pool.spec.machine_sets,
+        node_groups=pool.spec.node_groups,
+        group_kind=pool.spec.group_kind,
         groups=tuple(group.name for group in pool.groups),
         mode=report.mode,
         paused=pool.spec.paused,
@@ -118,11 +118,6 @@ def _group(
     if isinstance(blocker, pools.PoolAtMaximum | pools.GpuCapReached):
         blocker = None  # these depend on the pods that a user asks about, and the summary has their figures
     cannot_come_up = operators.obstacle_for(group.spec, group.shape, analysis) is not None
-    parts: list[object] = [
-        each for each in (group, group.spec, group.spec.rules, group.shape, group.pool) if each is not None
-    ]
-    if group.pool:
-        parts.append(machines.state.pools[group.pool_name])
     return PublicGroup(
         name=group.name,
         kind=group.spec.kind,
@@ -137,9 +132,9 @@ def _group(
         failed_at=group.backoff.failed_at if group.backoff else 0,
         price_rank=rank,
         usual_seconds=group.usual_seconds,
-        pod_start=analysis.plan.memory.sets[group.name].pod_start,
+        pod_start=analysis.plan.memory.groups[group.name].pod_start,
         machines=machines.of_group(group),
-        exact=settled and not cannot_come_up and not analysis.implied and accounted_for(*parts),
+        exact=settled and not cannot_come_up and not analysis.implied,
     )
 
 

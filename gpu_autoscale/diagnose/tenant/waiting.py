@@ -58,7 +58,7 @@ class WaitingAnalysis(SummaryAnalysis):
             reason=reason,
             is_demand=exact and not isinstance(reason, Withheld),  # `why` then goes on to check the existing nodes
             pool=entry.pool,
-            machine_set=entry.machine_set,
+            node_group=entry.node_group,
             node=entry.node,
         )
 

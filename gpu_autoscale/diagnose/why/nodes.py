@@ -26,7 +26,7 @@ def why_node(name: str, analysis: Analysis) -> Answer:
         evidence.append(sentence(answer.message))
         answer = obstacle
     if placed:
-        evidence.append(f"It is machine {placed.machine.name} of {analysis.group_title(placed.machine_set.name)}.")
+        evidence.append(f"It is machine {placed.machine.name} of {analysis.group_title(placed.node_group.name)}.")
     if placed and placed.machine.outdated:
         evidence.append("It is outdated: it was made before its node group's template changed.")
     pods = [pod for pod in analysis.pods_by_node.get(node.name if node else "", ()) if not pod.part_of_node]
@@ -81,7 +81,7 @@ def state_outside_pools(node: Node, analysis: Analysis) -> Answer:
 
 
 def usual_time(placed: PoolMachine, analysis: Analysis) -> float | None:
-    return analysis.plan.memory.sets[placed.machine_set.name].usual_seconds.get(placed.machine.stage)
+    return analysis.plan.memory.groups[placed.node_group.name].usual_seconds.get(placed.machine.stage)
 
 
 def _coming(placed: PoolMachine, analysis: Analysis) -> Answer:
@@ -96,17 +96,17 @@ def _coming(placed: PoolMachine, analysis: Analysis) -> Answer:
 
 
 def _idle(placed: PoolMachine, remove_at: float, analysis: Analysis) -> Answer:
-    machine_set = analysis.machine_sets[placed.machine_set.name]
-    autoscaler = machine_set.autoscaler
+    node_group = analysis.node_groups[placed.node_group.name]
+    autoscaler = node_group.autoscaler
     if autoscaler:
         message = f"it is idle, and left to {autoscaler_words(autoscaler)}"
         return Answer("ManagedByMachineAutoscaler", message, wait("If it stays, read the cluster autoscaler's log."))
     if analysis.implied:
         advice = act("Set up a pool.", f"{PLUGIN} init")
-        if machine_set.managed_by == HIVE:
-            advice = scale_machine_pool(machine_set.machine_pool)
+        if node_group.managed_by == HIVE:
+            advice = scale_machine_pool(node_group.machine_pool)
         return Answer("Unattended", "it is idle, and nothing removes it", advice)
-    if because := placed.machine_set.advised_because:
+    if because := placed.node_group.advised_because:
         return Answer(because.code, f"it is idle, and stays because {because.words(analysis.now)}", advice_on(because))
     if analysis.unattended:
         return Answer("Unattended", "it is idle, and no scaler is leading to remove it", act("Start the scaler."))

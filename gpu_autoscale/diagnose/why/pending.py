@@ -40,9 +40,9 @@ def words(verdict: Verdict, analysis: Analysis) -> str:
     reason = verdict.reason
     advise_mode = isinstance(reason, pods.ScaleUpAdvised) and isinstance(reason.because, pools.AdviseMode)
     if analysis.implied and (advise_mode or isinstance(reason, pods.NeedsNewNode)):  # there is no GPUPool to name
-        return f"it needs a new node from {analysis.group_title(verdict.machine_set)}"
+        return f"it needs a new node from {analysis.group_title(verdict.node_group)}"
     if isinstance(reason, pools.PoolAtMaximum):
-        limit = _limit_of(analysis.machine_sets[reason.pool]) if analysis.implied else "spec.maxNodes"
+        limit = _limit_of(analysis.node_groups[reason.pool]) if analysis.implied else "spec.maxNodes"
         return f"pool {reason.pool} is at its maximum of {count(reason.max_nodes, 'node')} ({limit})"
     return (headline(verdict, analysis) if isinstance(reason, pods.NodeOnItsWay) else reason).words(analysis.now)
 
@@ -91,9 +91,9 @@ def _instead_of_waiting(verdict: Verdict, analysis: Analysis) -> Answer | None:
 
 def _obstacle_ahead(verdict: Verdict, analysis: Analysis) -> Answer | None:
     """Why the node that the pod is counted on will not come up, once it exists."""
-    for _, each in analysis.machine_set_reports:
-        if each.name == verdict.machine_set:
-            return operators.obstacle_for(analysis.machine_sets[each.name], each.shape, analysis)
+    for _, each in analysis.node_group_reports:
+        if each.name == verdict.node_group:
+            return operators.obstacle_for(analysis.node_groups[each.name], each.shape, analysis)
     return None
 
 
@@ -130,21 +130,21 @@ def _stuck_node(verdict: Verdict, analysis: Analysis) -> Answer | None:
 
 def _advice(reason: Reason, analysis: Analysis) -> Advice:
     if isinstance(reason, pools.PoolAtMaximum) and analysis.implied:
-        limit = _limit_of(analysis.machine_sets[reason.pool])
+        limit = _limit_of(analysis.node_groups[reason.pool])
         return act(f"Wait for a GPU pod to end, or raise {limit}." if reason.max_nodes else f"Raise {limit}.")
     if not isinstance(reason, pods.NeedsNewNode | pods.ScaleUpAdvised):
         return advice_on(reason)
-    after = [each.after for each in analysis.plan.resizes if each.machine_set == reason.machine_set]
-    api = api_of(analysis.machine_sets[reason.machine_set])
-    by_hand = tuple(api.scale_command(reason.machine_set, replicas) for replicas in after[:1])
-    machine_set = analysis.machine_sets[reason.machine_set]
-    autoscaler = machine_set.autoscaler
+    after = [each.after for each in analysis.plan.resizes if each.node_group == reason.node_group]
+    node_group = analysis.node_groups[reason.node_group.name]
+    api = api_of(node_group)
+    by_hand = tuple(api.scale_command(node_group.name, replicas) for replicas in after[:1])
+    autoscaler = node_group.autoscaler
     if autoscaler and analysis.implied:
         text = f"Leave it to {autoscaler_words(autoscaler)}. If no machine comes in a minute, check its setup."
         return wait(text, f"{PLUGIN} doctor")
     scaler_acts = isinstance(reason, pods.NeedsNewNode) and not analysis.unattended
-    if machine_set.managed_by == HIVE and not autoscaler and not scaler_acts:
-        return scale_machine_pool(machine_set.machine_pool)
+    if node_group.managed_by == HIVE and not autoscaler and not scaler_acts:
+        return scale_machine_pool(node_group.machine_pool)
     if analysis.implied:
         return act(
             f"Nothing scales this {api.group_kind.name}. Add the node by hand, or set up pools with `{PLUGIN} init`.",
@@ -159,26 +159,26 @@ def _advice(reason: Reason, analysis: Analysis) -> Advice:
     return advice_on(reason)
 
 
-def _limit_of(machine_set: NodeGroupSpec) -> str:
+def _limit_of(node_group: NodeGroupSpec) -> str:
     """Where the maximum of a MachineSet that is in no GPUPool is set."""
-    if machine_set.managed_by == HIVE:
-        return f"the maxReplicas of {hive_pool_words(machine_set.machine_pool)}"
-    if machine_set.autoscaler and machine_set.autoscaler.annotations_only:
+    if node_group.managed_by == HIVE:
+        return f"the maxReplicas of {hive_pool_words(node_group.machine_pool)}"
+    if node_group.autoscaler and node_group.autoscaler.annotations_only:
         return "its node-group-max-size annotation"
-    if machine_set.autoscaler and not machine_set.autoscaler.name:
-        return f"the {machine_set.kind}'s spec.autoScaling.max"
+    if node_group.autoscaler and not node_group.autoscaler.name:
+        return f"the {node_group.kind}'s spec.autoScaling.max"
     return "its MachineAutoscaler's maxReplicas"
 
 
 def _on_its_way(reason: pods.NodeOnItsWay, analysis: Analysis) -> Iterator[str]:
     if placed := analysis.by_name.get(reason.name):
         yield f"The node is in pool {placed.pool.name}, and will offer {count(placed.machine.gpus, 'GPU')}."
-        if (left := seconds_left(reason, placed.machine_set.name, analysis)) is not None:
-            yield start_estimate(left, placed.machine_set.name, analysis)
+        if (left := seconds_left(reason, placed.node_group.name, analysis)) is not None:
+            yield start_estimate(left, placed.node_group.name, analysis)
 
 
-def seconds_left(reason: pods.NodeOnItsWay, machine_set: str, analysis: Analysis) -> float | None:
-    usual, spent = analysis.bring_up_seconds(machine_set, reason.stage), analysis.now - reason.since
+def seconds_left(reason: pods.NodeOnItsWay, node_group: str, analysis: Analysis) -> float | None:
+    usual, spent = analysis.bring_up_seconds(node_group, reason.stage), analysis.now - reason.since
     return usual - spent if usual and spent < (reason.usual_seconds or 0) else None
 
 
@@ -186,7 +186,7 @@ def _rejections(verdict: Verdict, analysis: Analysis) -> list[str]:
     alike = defaultdict(list)
     for each in verdict.rejections:
         if each.reason is not verdict.reason:
-            alike[each.pool, each.reason.words(analysis.now)].append(each.machine_set)
+            alike[each.pool, each.reason.words(analysis.now)].append(each.node_group)
     lines = [f"A new node in pool {pool} ({listed(sets, most=3)}): {said}." for (pool, said), sets in alike.items()]
     return lines[:MOST_LISTED]
 

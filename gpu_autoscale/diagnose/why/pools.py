@@ -51,11 +51,11 @@ def _about(subject: str, answer: Answer) -> Answer:
 
 
 def _steady_state(pool: PoolReport, pods_wait: bool, analysis: Analysis) -> Answer:
-    machines = [machine for each in pool.machine_sets for machine in each.machines]
+    machines = [machine for each in pool.node_groups for machine in each.machines]
     resizes = [each for each in analysis.plan.resizes if each.pool == pool.name]
     if resizes:
         reason = resizes[0].reason
-        changes = (f"{analysis.group_title(each.machine_set)} from {each.before} to {each.after}" for each in resizes)
+        changes = (f"{each.node_group} from {each.before} to {each.after}" for each in resizes)
         message = f"It needs to scale {listed(changes)}: {reason.words(analysis.now)}"
         because = resizes[0].advised_because
         advice = advice_on(because) if because else wait("Nothing.")
@@ -71,7 +71,7 @@ def _steady_state(pool: PoolReport, pods_wait: bool, analysis: Analysis) -> Answ
 
 
 def _size(pool: PoolReport, analysis: Analysis) -> str:
-    stages = Counter(machine.stage for each in pool.machine_sets for machine in each.machines)
+    stages = Counter(machine.stage for each in pool.node_groups for machine in each.machines)
     nodes = count(stages.total(), "node")
     if stages:
         nodes += f" ({listed(f'{number} {stage}' for stage, number in stages.items())})"

@@ -111,7 +111,7 @@ def _pool_named(name: str, analysis: Analysis) -> str:
     if name in analysis.pools:
         return name
     pools = analysis.pools.values()
-    return next((p.name for p in pools for each in p.machine_sets if name in (each, each.rpartition("/")[2])), name)
+    return next((p.name for p in pools for each in p.node_groups if name in (each, each.rpartition("/")[2])), name)
 
 
 def _explanation(

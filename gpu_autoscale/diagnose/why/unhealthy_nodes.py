@@ -33,7 +33,7 @@ def health_of(name: str, analysis: Analysis) -> Answer | None:
 
 def taken_out_of_service(placed: PoolMachine, analysis: Analysis) -> OutOfService | None:
     node = analysis.nodes.get(placed.machine.node)
-    return out_of_service(node, analysis.machine_sets[placed.machine_set.name].template.labels) if node else None
+    return out_of_service(node, analysis.node_groups[placed.node_group.name].template.labels) if node else None
 
 
 def _outlook(health: NodeHealth, placed: PoolMachine | None, analysis: Analysis) -> str:
@@ -42,7 +42,7 @@ def _outlook(health: NodeHealth, placed: PoolMachine | None, analysis: Analysis)
         return "it is in no pool, so nothing replaces it"
     if analysis.unattended:
         return "no scaler is leading to replace it"
-    because = placed.machine_set.advised_because
+    because = placed.node_group.advised_because
     if placed.pool.mode is Mode.GROW_ONLY:
         because = GrowOnly()
     if because:

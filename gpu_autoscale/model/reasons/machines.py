@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from gpu_autoscale.model.machines import Stage, group_words
+from gpu_autoscale.model.machines import GroupKind, GroupRef, Stage
 from gpu_autoscale.model.pools import TimeWindow
 from gpu_autoscale.model.reasons import Reason
 from gpu_autoscale.model.reasons.warm import window_words
@@ -33,6 +33,7 @@ class ProviderFailed(Reason, frozen=True):
     machine: str
     kind: str
     message: str
+    group_kind: GroupKind = GroupKind.MACHINE_SET
 
     def words(self, now: float) -> str:
         cause = PROVIDER_CAUSES.get(self.kind, "the provider reported an error")
@@ -59,6 +60,7 @@ class DeletedDuringBringUp(Reason, frozen=True):
     machine: str
     stage: Stage
     seconds: float  # since it was requested
+    group_kind: GroupKind = GroupKind.MACHINE_SET
 
     def words(self, now: float) -> str:
         return (
@@ -198,6 +200,7 @@ class HeldByPod(Reason, frozen=True):
 class AnotherMachineCouldGo(Reason, frozen=True):
     warning: ClassVar[bool] = True
     machine: str
+    group_kind: GroupKind = GroupKind.MACHINE_SET
 
     def words(self, now: float) -> str:
         return (
@@ -207,19 +210,19 @@ class AnotherMachineCouldGo(Reason, frozen=True):
 
 
 class RollingOut(Reason, frozen=True):
-    machine_set: str
+    node_group: GroupRef
 
     def words(self, now: float) -> str:
-        return f"{group_words(self.machine_set)} is in a rollout, in which lowering replicas could delete a busy node"
+        return f"{self.node_group} is in a rollout, in which lowering replicas could delete a busy node"
 
 
 class OnlyScalesToZero(Reason, frozen=True):
-    machine_set: str
+    node_group: GroupRef
     staying: str
 
     def words(self, now: float) -> str:
         return (
-            f"{group_words(self.machine_set)} cannot be told which node to remove, so it scales down only to zero, and "
+            f"{self.node_group} cannot be told which node to remove, so it scales down only to zero, and "
             f"{self.staying} has to stay"
         )
 
@@ -234,11 +237,11 @@ class RemadeTooFast(Reason, frozen=True):
 
 class FailedMachinesStay(Reason, frozen=True):
     warning: ClassVar[bool] = True
-    machine_set: str
+    node_group: GroupRef
     because: Reason
 
     def words(self, now: float) -> str:
-        return f"the failed machines of {group_words(self.machine_set)} cannot be removed: {self.because.words(now)}"
+        return f"the failed machines of {self.node_group} cannot be removed: {self.because.words(now)}"
 
 
 class RemovalStarted(Reason, frozen=True):
@@ -266,6 +269,7 @@ class EvictedFromIdleNode(Reason, frozen=True):
 class MarkedMachineStayed(Reason, frozen=True):
     warning: ClassVar[bool] = True
     machine: str
+    group_kind: GroupKind = GroupKind.MACHINE_SET
 
     def words(self, now: float) -> str:
         return f"replicas were lowered to remove machine {self.machine}, but it is still there"

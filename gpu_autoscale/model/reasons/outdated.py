@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from gpu_autoscale.model.machines import group_words
+from gpu_autoscale.model.machines import GroupRef
 from gpu_autoscale.model.reasons import Reason
 
 
@@ -23,11 +23,11 @@ class OutdatedNodeRemoved(Reason, frozen=True):
 
 class WaitsForReplacement(Reason, frozen=True):
     node: str
-    machine_set: str
+    node_group: GroupRef
 
     def words(self, now: float) -> str:
         return (
-            f"it needs a node from the new template of {group_words(self.machine_set)}, so the idle, outdated node "
+            f"it needs a node from the new template of {self.node_group}, so the idle, outdated node "
             f"{self.node} is being replaced"
         )
 
@@ -35,12 +35,12 @@ class WaitsForReplacement(Reason, frozen=True):
 class OutdatedNodeInTheWay(Reason, frozen=True):
     warning: ClassVar[bool] = True
     node: str
-    machine_set: str
+    node_group: GroupRef
     because: Reason
 
     def words(self, now: float) -> str:
         return (
-            f"it needs a node from the new template of {group_words(self.machine_set)}, and the idle, outdated node "
+            f"it needs a node from the new template of {self.node_group}, and the idle, outdated node "
             f"{self.node} is in the way; that is not replaced because {self.because.words(now)}"
         )
 
@@ -55,10 +55,10 @@ class MayNotComeBack(Reason, frozen=True):
 
 
 class TemplateAltered(Reason, frozen=True):
-    machine_set: str
+    node_group: GroupRef
 
     def words(self, now: float) -> str:
         return (
-            f"a new Machine of {group_words(self.machine_set)} differs from its template, so outdated nodes cannot be "
+            f"a new Machine of {self.node_group} differs from its template, so outdated nodes cannot be "
             "told from current ones and none is replaced"
         )

@@ -3,7 +3,7 @@
 from typing import ClassVar
 
 from gpu_autoscale.model.base import Frozen
-from gpu_autoscale.model.machines import Stage, group_words
+from gpu_autoscale.model.machines import GroupRef, Stage
 from gpu_autoscale.model.reasons import Reason
 from gpu_autoscale.model.reasons.machines import DOING
 from gpu_autoscale.model.reasons.misfits import amount_words
@@ -14,7 +14,7 @@ MOST_LISTED = 5
 
 class Rejection(Frozen, frozen=True):
     pool: str
-    machine_set: str
+    node_group: str
     reason: Reason
 
 
@@ -39,33 +39,31 @@ class NodeOnItsWay(Reason, frozen=True):
 
 class NeedsNewNode(Reason, frozen=True):
     pool: str
-    machine_set: str
+    node_group: GroupRef
 
     def words(self, now: float) -> str:
-        return f"it needs a new node from {group_words(self.machine_set)} in pool {self.pool}"
+        return f"it needs a new node from {self.node_group} in pool {self.pool}"
 
 
 class TriggeredScaleUp(Reason, frozen=True):
     """Named like the cluster autoscaler's Event, because the OpenShift AI dashboard looks for that name."""
 
     pool: str
-    machine_set: str
+    node_group: GroupRef
     before: int
     after: int
 
     def words(self, now: float) -> str:
-        return (
-            f"pod triggered scale-up: {group_words(self.machine_set)} {self.before} -> {self.after} in pool {self.pool}"
-        )
+        return f"pod triggered scale-up: {self.node_group} {self.before} -> {self.after} in pool {self.pool}"
 
 
 class ScaleUpAdvised(Reason, frozen=True):
     pool: str
-    machine_set: str
+    node_group: GroupRef
     because: Reason
 
     def words(self, now: float) -> str:
-        return f"it needs a new node from {group_words(self.machine_set)}, but {self.because.words(now)}"
+        return f"it needs a new node from {self.node_group}, but {self.because.words(now)}"
 
 
 class NoPools(Reason, frozen=True):
@@ -108,24 +106,24 @@ class MayNotWakePool(Reason, frozen=True):
 
 class SchedulerRefused(Reason, frozen=True):
     warning: ClassVar[bool] = True
-    machine_set: str
+    node_group: GroupRef
     message: str
     until: float
 
     def words(self, now: float) -> str:
         return (
-            f"the scheduler did not bind it to a node of {group_words(self.machine_set)} that seemed to fit, so that "
+            f"the scheduler did not bind it to a node of {self.node_group} that seemed to fit, so that "
             f"group is not scaled up for it for another {span(self.until - now)}; the scheduler said: "
             f"{self.message.rstrip('. ') or 'nothing'}"
         )
 
 
 class LearningDevices(Reason, frozen=True):
-    machine_set: str
+    node_group: GroupRef
     because: Reason
 
     def words(self, now: float) -> str:
-        return f"{self.because.words(now)}, so {group_words(self.machine_set)} gets at most one node to learn from"
+        return f"{self.because.words(now)}, so {self.node_group} gets at most one node to learn from"
 
 
 class Gated(Reason, frozen=True):

@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from gpu_autoscale.model.machines import HIVE, group_words
+from gpu_autoscale.model.machines import HIVE, GroupKind, GroupRef
 from gpu_autoscale.model.pools import TimeWindow
 from gpu_autoscale.model.reasons import Reason
 from gpu_autoscale.model.reasons.machines import PROVIDER_CAUSES
@@ -20,21 +20,19 @@ class InvalidSpec(Reason, frozen=True):
 
 class MachineSetMissing(Reason, frozen=True):
     warning: ClassVar[bool] = True
-    machine_set: str
+    node_group: GroupRef
 
     def words(self, now: float) -> str:
-        return f"{group_words(self.machine_set)} does not exist; create it, or take it out of the pool"
+        return f"{self.node_group} does not exist; create it, or take it out of the pool"
 
 
 class MachineSetShared(Reason, frozen=True):
     warning: ClassVar[bool] = True
-    machine_set: str
+    node_group: GroupRef
     pools: tuple[str, ...]
 
     def words(self, now: float) -> str:
-        return (
-            f"{group_words(self.machine_set)} is left alone because pools {' and '.join(self.pools)} name it; keep one"
-        )
+        return f"{self.node_group} is left alone because pools {' and '.join(self.pools)} name it; keep one"
 
 
 class UnreadableObject(Reason, frozen=True):
@@ -89,10 +87,10 @@ class PoolPaused(Reason, frozen=True):
 
 
 class MachineSetPaused(Reason, frozen=True):
-    machine_set: str
+    node_group: GroupRef
 
     def words(self, now: float) -> str:
-        return f"{group_words(self.machine_set)} is paused"
+        return f"{self.node_group} is paused"
 
 
 def hive_pool_words(name: str) -> str:
@@ -100,36 +98,35 @@ def hive_pool_words(name: str) -> str:
 
 
 class ManagedByMachineAutoscaler(Reason, frozen=True):
-    machine_set: str
+    node_group: GroupRef
     autoscaler: str  # empty where it has only the annotations: the one that they name may scale another MachineSet
     copied_from: str = ""  # the MachineSet whose annotations it carries
     machine_pool: str | None = None  # set where Hive made the MachineAutoscaler, and would make it again
-    group_kind: str = "MachineSet"
 
     def words(self, now: float) -> str:
-        if self.group_kind == "NodePool":
-            return f"NodePool {self.machine_set} has spec.autoScaling; replace that with spec.replicas to hand over"
+        if self.node_group.kind is GroupKind.NODE_POOL:
+            return f"{self.node_group} has spec.autoScaling; replace that with spec.replicas to hand over"
         if self.machine_pool is not None:
             return (
-                f"the cluster autoscaler scales {group_words(self.machine_set)}, within the limits that Hive takes "
+                f"the cluster autoscaler scales {self.node_group}, within the limits that Hive takes "
                 f"from {hive_pool_words(self.machine_pool)}"
             )
         if not self.autoscaler:
             origin = f", copied from MachineSet {self.copied_from}" if self.copied_from else ""
             return (
-                f"{group_words(self.machine_set)} has the cluster autoscaler's size annotations{origin}; remove the "
+                f"{self.node_group} has the cluster autoscaler's size annotations{origin}; remove the "
                 "annotations to hand over"
             )
         also = " and the MachineSet's copied annotations" if self.copied_from else ""
         return (
-            f"MachineAutoscaler {self.autoscaler} manages {group_words(self.machine_set)}; delete it{also} to hand "
+            f"MachineAutoscaler {self.autoscaler} manages {self.node_group}; delete it{also} to hand "
             "over from the cluster autoscaler"
         )
 
 
 class ReplicasManagedElsewhere(Reason, frozen=True):
     warning: ClassVar[bool] = True
-    machine_set: str
+    node_group: GroupRef
     manager: str
     machine_pool: str = ""  # Hive's
 
@@ -149,27 +146,27 @@ class ReplicasManagedElsewhere(Reason, frozen=True):
     def words(self, now: float) -> str:
         if self.manager == HIVE:
             return (
-                f"Hive resets the replicas of {group_words(self.machine_set)}, and has no exemption; scale "
+                f"Hive resets the replicas of {self.node_group}, and has no exemption; scale "
                 f"{hive_pool_words(self.machine_pool)} instead, or turn on its autoscaling"
             )
         if self.manager in self._INSTEAD_OF_EXEMPTION:
             cure = self._INSTEAD_OF_EXEMPTION[self.manager]
-            return f"{self.manager} resets the replicas of {group_words(self.machine_set)}; {cure}"
+            return f"{self.manager} resets the replicas of {self.node_group}; {cure}"
         exemption = self._EXEMPTIONS.get(self.manager, "tell it to leave spec.replicas alone")
         return (
-            f"{self.manager} manages the replicas of {group_words(self.machine_set)}, and a reset would drain busy "
+            f"{self.manager} manages the replicas of {self.node_group}, and a reset would drain busy "
             f"nodes; {exemption}, then set spec.replicasExempt on the pool"
         )
 
 
 class ReplicasContested(Reason, frozen=True):
     warning: ClassVar[bool] = True
-    machine_set: str
+    node_group: GroupRef
     by: str
 
     def words(self, now: float) -> str:
         return (
-            f"{self.by or 'something'} has twice reset the replicas of {group_words(self.machine_set)}; stop that, "
+            f"{self.by or 'something'} has twice reset the replicas of {self.node_group}; stop that, "
             "then pause and resume the pool"
         )
 
@@ -210,15 +207,15 @@ class CostCapReached(Reason, frozen=True):
 
 class PriceUnknown(Reason, frozen=True):
     warning: ClassVar[bool] = True
-    machine_set: str
+    node_group: GroupRef
 
     def words(self, now: float) -> str:
-        return f"a cost cap is set and {group_words(self.machine_set)} has no price; set spec.hourlyPrice on its pool"
+        return f"a cost cap is set and {self.node_group} has no price; set spec.hourlyPrice on its pool"
 
 
 class BackingOff(Reason, frozen=True):
     warning: ClassVar[bool] = True
-    machine_set: str
+    node_group: GroupRef
     failures: int
     until: float
     cause: str
@@ -228,16 +225,16 @@ class BackingOff(Reason, frozen=True):
         cause = f"{PROVIDER_CAUSES[self.cause]}: " if self.cause in PROVIDER_CAUSES else ""
         failures = "a failure" if self.failures == 1 else f"{self.failures} failures in a row"
         return (
-            f"{group_words(self.machine_set)} is in backoff for another {span(self.until - now)} after {failures} "
+            f"{self.node_group} is in backoff for another {span(self.until - now)} after {failures} "
             f"({cause}{self.message.rstrip('. ')})"
         )
 
 
 class Settling(Reason, frozen=True):
-    machine_set: str
+    node_group: GroupRef
 
     def words(self, now: float) -> str:
-        return f"the number of machines in {group_words(self.machine_set)} does not match its replicas yet"
+        return f"the number of machines in {self.node_group} does not match its replicas yet"
 
 
 class PodsWaiting(Reason, frozen=True):
@@ -265,13 +262,13 @@ class BelowSpare(Reason, frozen=True):
 
 
 class ScaledUp(Reason, frozen=True):
-    machine_set: str
+    node_group: GroupRef
     before: int
     after: int
     because: Reason
 
     def words(self, now: float) -> str:
-        return f"{group_words(self.machine_set)} {self.before} -> {self.after}: {self.because.words(now)}"
+        return f"{self.node_group} {self.before} -> {self.after}: {self.because.words(now)}"
 
 
 class ScaledDown(ScaledUp, frozen=True):

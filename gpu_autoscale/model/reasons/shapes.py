@@ -1,43 +1,44 @@
 """Why the node that a node group would make is not known, or would offer no accelerator."""
 
+from gpu_autoscale.model.machines import GroupRef
 from gpu_autoscale.model.reasons import Reason
 
 
 class UnknownShape(Reason, frozen=True):
     warning = True
-    machine_set: str
+    node_group: GroupRef
     fields: tuple[str, ...]  # of the GPUPool
     instance_type: str = ""
 
     def words(self, now: float) -> str:
         kind = f" ({self.instance_type})" if self.instance_type else ""
         return (
-            f"the size of a node of {self.machine_set}{kind} is not known; set {' and '.join(self.fields)} "
+            f"the size of a node of {self.node_group}{kind} is not known; set {' and '.join(self.fields)} "
             "in the GPUPool, or run one node to learn from"
         )
 
 
 class UnknownMigLayout(Reason, frozen=True):
     warning = True
-    machine_set: str
+    node_group: GroupRef
     layout: str
     problem: str
 
     def words(self, now: float) -> str:
         return (
-            f"{self.machine_set} asks for MIG layout {self.layout}, but {self.problem}; correct its label "
+            f"{self.node_group} asks for MIG layout {self.layout}, but {self.problem}; correct its label "
             "nvidia.com/mig.config or the layout, or list the slices in the GPUPool's spec.node.allocatable"
         )
 
 
 class UnknownSharing(Reason, frozen=True):
     warning = True
-    machine_set: str
+    node_group: GroupRef
     config: str
     problem: str
 
     def words(self, now: float) -> str:
         return (
-            f"{self.machine_set} uses device plugin config {self.config}, but {self.problem}; correct its label "
+            f"{self.node_group} uses device plugin config {self.config}, but {self.problem}; correct its label "
             "nvidia.com/device-plugin.config or the ConfigMap, or list the GPUs in the GPUPool's spec.node.allocatable"
         )

@@ -250,7 +250,7 @@ class ResourceClaims:
     def _known_accelerators(self) -> list[Device]:
         """The devices that pools declare or have learned, and one from each node that publishes any."""
         declared = [device for pool in self._snapshot.pools for device in pool.node.devices]
-        shapes = (memory.learned for memory in self._snapshot.memory.sets.values())
+        shapes = (memory.learned for memory in self._snapshot.memory.groups.values())
         learned = [device for shape in shapes if shape for device in shape.devices]
         published = [devices[0] for devices in self._devices.by_node.values() if devices]
         return [*dict.fromkeys(declared + learned), *published]

@@ -197,7 +197,7 @@ class Fitter:
         return (
             requirements.too_costly
             or gpus_out_of_reach(requirements.pod, requirements.accelerators, shape)
-            or only_slices(needs, shape, self._snapshot.machine_sets)
+            or only_slices(needs, shape, self._snapshot.node_groups)
             or self.check(requirements, node)
             or too_many_shares(needs, shape)
         )

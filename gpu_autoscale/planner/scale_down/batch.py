@@ -55,17 +55,17 @@ def hazard(group: NodeGroup, due: Collection[MachineState]) -> Reason | None:
     """Why the controller might delete a machine that is not due."""
     staying = [machine for machine in group.machines if machine not in due and machine.stage is not Stage.DELETING]
     if group.spec.rolling_out:
-        return RollingOut(group.name)
+        return RollingOut(group.ref)
     if staying and group.only_scales_to_zero:
-        return OnlyScalesToZero(group.name, staying[0].node_name or staying[0].name)
+        return OnlyScalesToZero(group.ref, staying[0].node_name or staying[0].name)
     if group.scaling_down or any(machine.resource is None for machine in staying):
-        return Settling(group.name)
+        return Settling(group.ref)
     # A Machine that is created after the recheck has no delete mark, so the controller may take another in its place.
     any_could_go = not group.spec.rules.newcomers_go_first and any(machine.resource is None for machine in due)
     deleting = any(machine.stage is Stage.DELETING for machine in group.machines)
     if staying and any_could_go and deleting and group.spec.rules.deleting_count_as_replicas:
-        return Settling(group.name)  # the missing Machine is created when the deletion ends, and no other is at fault
+        return Settling(group.ref)  # the missing Machine is created when the deletion ends, and no other is at fault
     for machine in staying:
         if machine.resource and (machine.resource.goes_first or any_could_go):
-            return AnotherMachineCouldGo(machine.name)
+            return AnotherMachineCouldGo(machine.name, group.spec.kind)
     return None

@@ -102,7 +102,7 @@ def _why_they_stay(
         staying += [each for each in group.machines if each not in together and (each.in_service or each.upcoming)]
     if not staying:
         return {}
-    held = machines.OnlyScalesToZero(group.name, staying[0].node_name or staying[0].name)
+    held = machines.OnlyScalesToZero(group.ref, staying[0].node_name or staying[0].name)
     return {machine: own.get(machine, held) for machine in together}
 
 

@@ -21,6 +21,7 @@ from gpu_autoscale.model.pools import Mode
 from gpu_autoscale.model.reasons import Reason
 from gpu_autoscale.model.reasons import consolidation as reasons
 from gpu_autoscale.model.reasons.machines import HeldByPod, KeptForMinimum
+from gpu_autoscale.planner.backoff import FAILED_MOVE
 from gpu_autoscale.planner.deadlines import Deadlines
 from gpu_autoscale.planner.events import event_on
 from gpu_autoscale.planner.scale_down.batch import hazard
@@ -36,7 +37,6 @@ from gpu_autoscale.planner.scale_down.status import REMOVAL_WAIT, RemovalStatus
 from gpu_autoscale.planner.scale_up.phase import ScaleUp
 from gpu_autoscale.planner.state.cluster import ClusterState, MachineState, NodeGroup, PoolState
 
-MOST_DOUBLINGS = 4  # of the pause after failures in a row
 MOST_CLOCKS = 100  # in a pool. They are stored in its status, and only one node can go at a time.
 MOST_REMEMBERED_WORKLOADS = 500  # by a node group. It bounds the pool's status: at this many, no drain starts.
 _NO_MEMORY = ConsolidationMemory()
@@ -151,7 +151,7 @@ class _Consolidator:
             return
 
     def _why_pool_waits(self, pool: PoolState) -> Reason | None:
-        backoff_until = max(self._memory[group.name].backoff_until for group in pool.groups)
+        backoff_until = max((b.until for g in pool.groups if (b := self._memory[g.name].backoff)), default=0)
         if self._now < backoff_until:
             self._deadlines.add(backoff_until)
             return reasons.ConsolidationInBackoff(backoff_until)
@@ -195,7 +195,7 @@ class _Consolidator:
         after = group.pool.consolidate_after if group.pool else None
         self._leave_alone(group.name, drain, until=self._now + (after or 0))  # should the drain end in this plan
         if machine is None or machine.stage is Stage.DELETING:
-            self._remember(group.name, drain=None, failures=0, backoff_until=0)
+            self._remember(group.name, drain=None, backoff=None)
             return
         if after is None or not _may_consolidate(group) or not machine.in_service:
             self._remember(group.name, drain=None)
@@ -261,9 +261,11 @@ class _Consolidator:
         self._deadlines.plan_again_at_once()  # to start its clocks
         if not drain.evicting or pods_were_replaced or group.pool is None:
             return  # nobody has lost anything, and the node is simply needed again
-        failures = self._memory[group.name].failures
-        pause = max(after, group.ready_timeout) * 2 ** min(failures, MOST_DOUBLINGS)
-        self._remember(group.name, failures=failures + 1, backoff_until=self._now + pause)
+        backoff = FAILED_MOVE.after_failure(
+            self._memory[group.name].backoff, self._now, max(after, group.ready_timeout)
+        )
+        pause = backoff.until - self._now
+        self._remember(group.name, backoff=backoff)
         self._events.append(event_on(group.pool, reasons.ConsolidationFailed(machine.node_name, reason, pause)))
 
     def _bound_pods_by_workload(self, leaving_out: str = "") -> Counter[str]:

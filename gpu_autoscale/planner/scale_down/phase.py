@@ -104,7 +104,7 @@ def _held_back(
 def _resize(group: NodeGroup, batch: RemovalBatch) -> Resize:
     return Resize(
         pool=group.pool_name,
-        machine_set=group.name,
+        node_group=group.ref,
         before=group.replicas,
         after=group.replicas - len(batch.removing),
         reason=next(iter(batch.removing.values())),

@@ -21,11 +21,11 @@ def recheck(
         if pod.node in expected.nodes and not (pod.finished or pod.part_of_node or pod.uid in expected.leaving):
             return HeldByPod(pod.key, "JustArrived")
     if group_spec.rolling_out:
-        return RollingOut(group_spec.name)
-    live = [machine for machine in machines if machine.machine_set == group_spec.name and not machine.deleting]
+        return RollingOut(group_spec.ref)
+    live = [machine for machine in machines if machine.node_group == group_spec.name and not machine.deleting]
     staying = [machine for machine in live if machine.name not in expected.machines]
     if rival := next((machine for machine in staying if machine.marked or machine.goes_first), None):
-        return AnotherMachineCouldGo(rival.name)
+        return AnotherMachineCouldGo(rival.name, group_spec.kind)
     # A Machine that has been linked to a node since the plan may have pods that nobody has looked at.
     removable = [
         machine
@@ -35,5 +35,5 @@ def recheck(
         and machine.node in ("", *expected.nodes)
     ]
     if len(removable) != len(expected.machines) or len(staying) != action.replicas:
-        return Settling(group_spec.name)
+        return Settling(group_spec.ref)
     return None

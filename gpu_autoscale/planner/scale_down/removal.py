@@ -94,7 +94,11 @@ def _undo(group: NodeGroup, removing: Removing, statuses: Mapping[MachineState, 
     elif group.spec.resized and not _keeps_resize_record(group):
         actions.append(_write_intent(group, None))
     spared = [machine for machine in group.machines if machine not in removing and machine.stage is not Stage.DELETING]
-    actions += [MarkMachine(machine.name, False) for machine in spared if machine.resource and machine.resource.marked]
+    actions += [
+        MarkMachine(machine.name, False, group.spec.kind)
+        for machine in spared
+        if machine.resource and machine.resource.marked
+    ]
     draining = {machine for machine, status in statuses.items() if status.draining_because}
     tainted = [machine for machine in spared if machine.has_removal_taint and machine not in draining]
     actions += _set_removal_taint(tainted, present=False)
@@ -123,7 +127,11 @@ def _prepare(group: NodeGroup, removing: Removing, now: float) -> Step | None:
     if names and (intent is None or set(names) != set(intent.machines)):
         actions.append(_write_intent(group, Removal(names, now)))
     if not group.only_scales_to_zero:
-        actions += [MarkMachine(each.name, True) for each in removing if each.resource and not each.resource.marked]
+        actions += [
+            MarkMachine(each.name, True, group.spec.kind)
+            for each in removing
+            if each.resource and not each.resource.marked
+        ]
     if not actions:
         return None
     events = tuple(event_on(each.node, machines.RemovalStarted(removing[each])) for each in untainted if each.node)
@@ -166,6 +174,7 @@ def _lower_replicas(group: NodeGroup, removing: Removing, now: float) -> Step:
     names, replicas = _machine_names(removing), group.replicas - len(removing)
     write = WriteNodeGroup(
         name=group.name,
+        kind=group.spec.kind,
         resource_version=group.spec.resource_version,
         replicas=replicas,
         removal=Removal(names, now, lowered=True),
@@ -178,7 +187,7 @@ def _lower_replicas(group: NodeGroup, removing: Removing, now: float) -> Step:
             ),
         ),
     )
-    scaled_down = ScaledDown(group.name, group.replicas, replicas, next(iter(removing.values())))
+    scaled_down = ScaledDown(group.ref, group.replicas, replicas, next(iter(removing.values())))
     return Step((write,), (event_on(group.pool, scaled_down),))
 
 
@@ -193,8 +202,8 @@ def _settle(group: NodeGroup, intent: Removal, now: float) -> Step | None:
         clear_intent = _write_intent(group, None)
         if group.pool is None:
             return Step((clear_intent,))
-        events = tuple(event_on(group.pool, machines.MarkedMachineStayed(machine.name)) for machine in not_deleted)
-        return Step((clear_intent,), events)
+        stayed = (machines.MarkedMachineStayed(machine.name, group.spec.kind) for machine in not_deleted)
+        return Step((clear_intent,), tuple(event_on(group.pool, reason) for reason in stayed))
     # A pod has been bound in spite of the taint, and the controller is slow: there is time to restore replicas.
     if any(machine.gpu_pods for machine in not_deleted):
         return Step((_write_intent(group, None, ownership.next_resize(group, group.live_machines, now)),))
@@ -206,6 +215,7 @@ def _write_intent(group: NodeGroup, intent: Removal | None, resize: Resized | No
     last_resize = group.spec.resized if _keeps_resize_record(group) else None
     return WriteNodeGroup(
         name=group.name,
+        kind=group.spec.kind,
         resource_version=group.spec.resource_version,
         replicas=resize.after if resize else None,
         removal=intent,

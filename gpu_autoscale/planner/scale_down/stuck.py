@@ -23,7 +23,7 @@ def why_failed_machines_stay(
             deadline = machine.stage_since + STUCK_AFTER
             deadlines.add(deadline)
             if now >= deadline:
-                return FailedMachinesStay(group.name, hazard)
+                return FailedMachinesStay(group.ref, hazard)
     if any(machine.stage is Stage.FAILED and machine.remade >= TOO_MANY_REMAKES for machine in group.machines):
-        return FailedMachinesStay(group.name, RemadeTooFast())
+        return FailedMachinesStay(group.ref, RemadeTooFast())
     return None

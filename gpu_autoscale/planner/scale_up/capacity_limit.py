@@ -39,7 +39,7 @@ def could_ever_fit(pod_sets: Sequence[tuple[Pod, int]], state: ClusterState) -> 
 def _most_pods(requirements: PodRequirements, wanted: int, state: ClusterState, fitter: Fitter) -> float:
     total: float = sum(_pods_on_node(requirements, node, state) for node in _nodes_beyond_pools(state))
     for pool in state.pools.values():
-        if len(pool.groups) < len(set(pool.spec.machine_sets)):  # a group is missing or unreadable, and may come back
+        if len(pool.groups) < len(set(pool.spec.node_groups)):  # a group is missing or unreadable, and may come back
             return math.inf
         per_node = [_pods_on_new_node(requirements, group, wanted, fitter) for group in pool.groups]
         if pool.spec.max_nodes:
@@ -83,7 +83,7 @@ def _most_gpus(state: ClusterState) -> float:
     total: float = sum(_gpus_of_node(node, state) for node in _nodes_beyond_pools(state))
     for pool in state.pools.values():
         shapes = [group.shape for group in pool.groups if group.shape]
-        if len(shapes) < len(set(pool.spec.machine_sets)):
+        if len(shapes) < len(set(pool.spec.node_groups)):
             return math.inf
         total += pool.spec.max_nodes * max((shape.offered_gpus for shape in shapes), default=0)
     return total

@@ -6,51 +6,46 @@ a new node to fill. So the workload backs off. The node group does not, because 
 
 from collections.abc import Iterable
 
-from gpu_autoscale.model.health import Evictions, FailureCause, KubeletFailure
+from gpu_autoscale.model.health import FailureCause, KubeletFailure
+from gpu_autoscale.model.memory import Backoff
 from gpu_autoscale.model.pods import Pod
 from gpu_autoscale.model.reasons.health import WorkloadBackingOff
+from gpu_autoscale.planner.backoff import KUBELET_EVICTION
 from gpu_autoscale.planner.deadlines import Deadlines
 from gpu_autoscale.planner.scale_up.demand import BACKOFF_PRIORITY, HIGHEST_PRIORITY, Placement
 from gpu_autoscale.planner.state.cluster import ClusterState, NodeGroup
 from gpu_autoscale.planner.workloads import workload_digest
 
-# Times readyTimeout, by evictions in a row; the last repeats. The first may have been the node's fault.
-LENGTHS = (0, 1, 3, 6, 18)
-FORGOTTEN_AFTER = 72  # times readyTimeout, since the last eviction: a day by default
 MOST_WORKLOADS = 100
 
 
-def count_evictions(state: ClusterState, deadlines: Deadlines) -> tuple[Evictions, ...]:
+def count_evictions(state: ClusterState, deadlines: Deadlines) -> tuple[Backoff, ...]:
     """What the last plan remembered, with the evictions from a pool's nodes since then."""
+
+    def forgotten_at(backoff: Backoff) -> float:
+        return backoff.failed_at + 72 * state.ready_timeout(backoff.node_group)
+
     by_workload = {each.workload: each for each in state.snapshot.memory.evictions}
     for pod, failure, group in sorted(_evicted_pods(state), key=lambda each: (each[1].at, each[0].key)):
         workload = workload_digest(pod)
-        earlier = by_workload.get(workload)
+        last = by_workload.get(workload)
         # Replicas that ran side by side are evicted as one attempt. Only a pod that was created since is another.
-        if earlier and (failure.at <= earlier.last_at or pod.created < earlier.last_at):
+        if last and (failure.at <= last.failed_at or pod.created < last.failed_at):
             continue
-        count = earlier.count + 1 if earlier and failure.at < earlier.expires else 1
-        by_workload[workload] = Evictions(
-            workload=workload,
-            count=count,
-            last_at=failure.at,
-            until=failure.at + group.ready_timeout * LENGTHS[min(count, len(LENGTHS)) - 1],
-            expires=failure.at + group.ready_timeout * FORGOTTEN_AFTER,
-            resource=failure.resource,
-            message=failure.message,
-        )
-    current = [each for each in by_workload.values() if state.now < each.expires]
+        facts = {"workload": workload, "node_group": group.name, "cause": failure.resource, "message": failure.message}
+        in_a_row = last if last and failure.at < forgotten_at(last) else None
+        by_workload[workload] = KUBELET_EVICTION.after_failure(in_a_row, failure.at, group.ready_timeout, **facts)
+    current = [each for each in by_workload.values() if not deadlines.passed(forgotten_at(each))]
     for each in current:
         deadlines.add(each.until)
-        deadlines.add(each.expires)
-    return tuple(sorted(current, key=lambda each: (each.last_at, each.workload))[-MOST_WORKLOADS:])
+    return tuple(sorted(current, key=lambda each: (each.failed_at, each.workload))[-MOST_WORKLOADS:])
 
 
-def apply_backoffs(evictions: Iterable[Evictions], placements: Iterable[Placement], now: float) -> None:
+def apply_backoffs(evictions: Iterable[Backoff], placements: Iterable[Placement], now: float) -> None:
     backoffs = {
-        each.workload: WorkloadBackingOff(each.count, each.until, each.resource, each.message)
+        each.workload: WorkloadBackingOff(each.failures, each.until, each.cause, each.message)
         for each in evictions
-        if each.count > 1 and now < each.until
+        if each.failures > 1 and now < each.until
     }
     if backoffs:
         for placement in placements:

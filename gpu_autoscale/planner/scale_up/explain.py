@@ -26,7 +26,7 @@ def verdicts_on(demands: Sequence[Demand], selector: NodeGroupSelector) -> Itera
             if node := placement.node:
                 reason = _placed_reason(node)
                 yield Verdict(
-                    pod=pod, gpus=gpus, reason=reason, pool=node.pool_name, machine_set=node.group_name, node=node.name
+                    pod=pod, gpus=gpus, reason=reason, pool=node.pool_name, node_group=node.group_name, node=node.name
                 )
                 continue
             key = (
@@ -75,5 +75,5 @@ def _placed_reason(node: CandidateNode) -> Reason:
     if machine:
         return pods.NodeOnItsWay(node.name, machine.stage, machine.stage_since, group.usual_seconds.get(machine.stage))
     if group.advice_only_reason:
-        return pods.ScaleUpAdvised(group.pool_name, group.name, group.advice_only_reason)
-    return pods.NeedsNewNode(group.pool_name, group.name)
+        return pods.ScaleUpAdvised(group.pool_name, group.ref, group.advice_only_reason)
+    return pods.NeedsNewNode(group.pool_name, group.ref)

@@ -68,7 +68,7 @@ class NodeGroupSelector:
         if not placement.demand.pool and (excluded := may_not_wake(pod, pool)):  # its own spare capacity always may
             return excluded
         if group.name in placement.refused_groups:
-            return self._feedback.reason(pod, group.name)
+            return self._feedback.reason(pod, group.ref)
         return None
 
     def rejections(self, placement: Placement) -> tuple[list[Rejection], list[Rejection]]:
@@ -125,7 +125,7 @@ class NodeGroupSelector:
         # Where the fit is only a guess, one node is enough to find out.
         has_a_node = group.replicas or self._limits.counted[group.name]
         if has_a_node and group.shape and (guess := self._fitter.is_guess(placement.requirements, group.shape)):
-            return LearningDevices(group.name, guess)
+            return LearningDevices(group.ref, guess)
         return self._limits.blocker(group)
 
     def _cheapest_groups(

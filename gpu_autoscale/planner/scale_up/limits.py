@@ -7,9 +7,9 @@ from gpu_autoscale.model.machines import Stage
 from gpu_autoscale.model.reasons import Reason
 from gpu_autoscale.model.reasons.pools import CostCapReached, GpuCapReached, PoolAtMaximum, PriceUnknown, Settling
 from gpu_autoscale.planner.deadlines import Deadlines
-from gpu_autoscale.planner.state.backoff import backoff_reason
 from gpu_autoscale.planner.state.cluster import ClusterState, MachineState, NodeGroup
 from gpu_autoscale.planner.state.costs import next_month_start
+from gpu_autoscale.planner.state.group_backoff import backoff_reason
 
 SCALE_DOWN_TIMEOUT = 30  # seconds for which demand waits on a group's scale-down before it looks elsewhere
 ROUNDING = 1e-9  # prices are floats, and a sum that meets a cap exactly must not exceed it
@@ -38,13 +38,13 @@ class Limits:
         if group.pool and self.nodes_left(group.pool.name, after_advice=not group.writable) < 1:
             return PoolAtMaximum(group.pool.name, group.pool.max_nodes)
         if self._awaits_removal_of_successor(group):
-            return Settling(group.name)
+            return Settling(group.ref)
         removal = group.spec.removal
         if removal and removal.lowered:
             deadline = removal.since + SCALE_DOWN_TIMEOUT
             self._deadlines.add(deadline)
             if group.scaling_down and self._state.now >= deadline:
-                return Settling(group.name)
+                return Settling(group.ref)
         return self._gpu_cap(group) or self._cost_cap(group)
 
     def nodes_left(self, pool_name: str, *, after_advice: bool = True) -> int:
@@ -95,7 +95,7 @@ class Limits:
     def _cost_cap(self, group: NodeGroup) -> Reason | None:
         policy, price = self._policy, group.hourly_price
         if price is None:
-            return None if self.money_left() == math.inf else PriceUnknown(group.name)
+            return None if self.money_left() == math.inf else PriceUnknown(group.ref)
         if price <= self.money_left():
             return None
         hourly = self._hourly + price

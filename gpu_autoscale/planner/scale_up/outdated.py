@@ -85,7 +85,7 @@ class Replacer:
         if group.advice_only_reason:
             return group.advice_only_reason
         if group.spec.rolling_out or group.only_scales_to_zero:  # its own controller replaces it
-            return RollingOut(group.name)
+            return RollingOut(group.ref)
         if group.spec.template.platform == "BareMetal":
             return outdated.MayNotComeBack(machine.name, bare_metal=True)
         return GrowOnly() if group.mode is Mode.GROW_ONLY else self._blockers.why_it_stays(machine)
@@ -100,9 +100,9 @@ class Replacer:
             return
         if stays is None and group.spec.template.prepaid:
             stays = outdated.MayNotComeBack(machine.name, bare_metal=False)
-        reason: Reason = outdated.WaitsForReplacement(machine.node_name, group.name)
+        reason: Reason = outdated.WaitsForReplacement(machine.node_name, group.ref)
         if stays:
-            reason = outdated.OutdatedNodeInTheWay(machine.node_name, group.name, stays)
+            reason = outdated.OutdatedNodeInTheWay(machine.node_name, group.ref, stays)
         elif self._is_settled(pool, apart_from=machine):
             self._result.removed_first[machine] = outdated.OutdatedNodeRemoved(machine.node_name, helped[0].demand.name)
         for placement in helped:

@@ -3,9 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from gpu_autoscale.model.health import Evictions
 from gpu_autoscale.model.machines import ON_ITS_WAY
-from gpu_autoscale.model.memory import Refusal
+from gpu_autoscale.model.memory import Backoff
 from gpu_autoscale.model.plan import Event, Resize, Step, Verdict
 from gpu_autoscale.model.pods import Pod
 from gpu_autoscale.model.reasons import Reason, pods
@@ -45,8 +44,8 @@ class ScaleUp:
     awaited_by: Mapping[MachineState, str]  # FOR_POD or FOR_GANG, for such a machine that is still on its way
     placed_pods: Mapping[str, Sequence[Pod]]  # the unbound pods that are counted on each node, by its name
     # What the next plan needs:
-    refusals: tuple[Refusal, ...]
-    evictions: tuple[Evictions, ...]
+    refusals: tuple[Backoff, ...]
+    evictions: tuple[Backoff, ...]
     unbound_since: Mapping[str, float]
     chosen_groups: Mapping[str, str]
     consumers: Mapping[str, Mapping[str, int]]

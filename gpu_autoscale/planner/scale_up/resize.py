@@ -34,7 +34,7 @@ def raise_replicas(
                 continue
             resize = Resize(
                 pool=pool.name,
-                machine_set=group.name,
+                node_group=group.ref,
                 before=group.replicas,
                 after=group.replicas + nodes_to_add[group.name],
                 reason=replacements.get(group.name) or _reason(on_new_nodes[group.name], pool),
@@ -59,12 +59,13 @@ def _reason(placements: Sequence[Placement], pool: PoolState) -> Reason:
 def _write(resize: Resize, group: NodeGroup, pool: PoolState, placements: Sequence[Placement], now: float) -> Step:
     write = WriteNodeGroup(
         name=group.name,
+        kind=group.spec.kind,
         resource_version=group.spec.resource_version,
         replicas=resize.after,
         removal=None,
         resized=next_resize(group, resize.after, now),
     )
-    triggered = TriggeredScaleUp(pool.name, group.name, resize.before, resize.after)
-    events = [event_on(pool.spec, ScaledUp(group.name, resize.before, resize.after, resize.reason))]
+    triggered = TriggeredScaleUp(pool.name, group.ref, resize.before, resize.after)
+    events = [event_on(pool.spec, ScaledUp(group.ref, resize.before, resize.after, resize.reason))]
     events += [event_on(placement.pod, triggered) for placement in placements if placement.demand.real_pods]
     return Step((write,), tuple(events))

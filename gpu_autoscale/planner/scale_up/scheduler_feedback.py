@@ -6,21 +6,18 @@ pass, so a refusal expires, later each time that it recurs, and ends as soon as 
 
 from collections.abc import Iterable, Iterator
 
-from gpu_autoscale.model.memory import Refusal
+from gpu_autoscale.model.machines import GroupRef
+from gpu_autoscale.model.memory import Backoff
 from gpu_autoscale.model.pods import Pod
 from gpu_autoscale.model.reasons.pods import SchedulerRefused
+from gpu_autoscale.planner.backoff import SCHEDULER_REFUSAL
 from gpu_autoscale.planner.deadlines import Deadlines
 from gpu_autoscale.planner.fit.matching import node_matches, tolerates
 from gpu_autoscale.planner.scale_up.demand import Demand, Placement
 from gpu_autoscale.planner.scale_up.supply import CandidateNode
 from gpu_autoscale.planner.state.cluster import MAX_BIND_TIMEOUT, ClusterState
-from gpu_autoscale.planner.state.observe import READY_TIMEOUT
 from gpu_autoscale.planner.workloads import workload_digest
 
-# In multiples of readyTimeout, by refusals in a row; the last repeats. The first is short enough for the same node
-# to be tried again. A later try costs a new one.
-LASTS = (0.25, 1, 6, 18, 72)
-FORGOTTEN_AFTER = 72  # once it has expired, so that the count survives between the runs of a CronJob
 MAX_MESSAGE_LENGTH = 500
 
 
@@ -28,15 +25,15 @@ class SchedulerFeedback:
     def __init__(self, state: ClusterState, deadlines: Deadlines) -> None:
         self._state, self._deadlines = state, deadlines
         self.unbound_since: dict[str, float] = {}
-        self._refusals: dict[str, dict[str, Refusal]] = {}  # by workload, then by node group; expired ones too
-        last_bound = _last_bound(state, {refusal.machine_set for refusal in state.snapshot.memory.refusals})
+        self._refusals: dict[str, dict[str, Backoff]] = {}  # by workload, then by node group; expired ones too
+        last_bound = _last_bound(state, {refusal.node_group for refusal in state.snapshot.memory.refusals})
         for refusal in state.snapshot.memory.refusals:
-            bound_at = last_bound.get((refusal.workload, refusal.machine_set))
-            if (bound_at is None or bound_at < refusal.refused_at) and self._is_remembered(refusal):
-                self._refusals.setdefault(refusal.workload, {})[refusal.machine_set] = refusal
+            bound_at = last_bound.get((refusal.workload, refusal.node_group))
+            if (bound_at is None or bound_at < refusal.failed_at) and self._is_remembered(refusal):
+                self._refusals.setdefault(refusal.workload, {})[refusal.node_group] = refusal
 
     @property
-    def refusals(self) -> tuple[Refusal, ...]:
+    def refusals(self) -> tuple[Backoff, ...]:
         return tuple(refusal for by_group in self._refusals.values() for refusal in by_group.values())
 
     def apply_refusals(self, placements: Iterable[Placement]) -> None:
@@ -45,13 +42,12 @@ class SchedulerFeedback:
             return
         for placement in placements:
             for refusal in self._refusals.get(workload_digest(placement.pod), {}).values():
-                if self._state.now < refusal.expires:
-                    self._deadlines.add(refusal.expires)
-                    placement.refused_groups |= {refusal.machine_set}
+                if not self._deadlines.passed(refusal.until):
+                    placement.refused_groups |= {refusal.node_group}
 
-    def reason(self, pod: Pod, group_name: str) -> SchedulerRefused:
-        refusal = self._refusals[workload_digest(pod)][group_name]
-        return SchedulerRefused(group_name, refusal.message, refusal.expires)
+    def reason(self, pod: Pod, group: GroupRef) -> SchedulerRefused:
+        refusal = self._refusals[workload_digest(pod)][group.name]
+        return SchedulerRefused(group, refusal.message, refusal.until)
 
     def watch(self, demand: Demand) -> None:
         """Time the demand's pods, if the scheduler could bind all of them now."""
@@ -61,15 +57,13 @@ class SchedulerFeedback:
             pod, node = placement.pod, placement.node
             if node is None or pod.unschedulable is None:
                 continue
-            deadline = self._bind_deadline(pod, node)
-            self._deadlines.add(deadline)
-            if self._state.now >= deadline:
+            if self._deadlines.passed(self._bind_deadline(pod, node)):
                 self._refuse(pod, node.group_name, pod.unschedulable.message)
 
     def _bind_deadline(self, pod: Pod, node: CandidateNode) -> float:
         """A pod gets the group's bind timeout on a node where nothing changes, and readyTimeout at most."""
         state = self._state
-        at_the_latest = self._since(f"{pod.key} {node.group_name}") + self._ready_timeout(node.group_name)
+        at_the_latest = self._since(f"{pod.key} {node.group_name}") + state.ready_timeout(node.group_name)
         if _has_passing_taint(pod, node, state):
             return at_the_latest
         # A scheduler that is still changing this node's GPU pods may just be packing differently.
@@ -87,32 +81,26 @@ class SchedulerFeedback:
         now, workload = self._state.now, workload_digest(pod)
         by_group = self._refusals.setdefault(workload, {})
         last = by_group.get(group_name)
-        if last and now < last.expires:  # another replica has just been refused
+        if last and now < last.until:  # another replica has just been refused
             return
-        count = last.count + 1 if last else 1
-        by_group[group_name] = Refusal(
+        by_group[group_name] = SCHEDULER_REFUSAL.after_failure(
+            last,
+            now,
+            self._state.ready_timeout(group_name),
             workload=workload,
-            machine_set=group_name,
+            node_group=group_name,
             revision=self._revision(group_name),
             message=message[:MAX_MESSAGE_LENGTH],
-            expires=now + self._ready_timeout(group_name) * LASTS[min(count, len(LASTS)) - 1],
-            refused_at=now,
-            count=count,
         )
         self._deadlines.plan_again_at_once()  # this plan has already counted the pod on that node
 
-    def _is_remembered(self, refusal: Refusal) -> bool:
-        forgotten_at = refusal.expires + FORGOTTEN_AFTER * self._ready_timeout(refusal.machine_set)
-        self._deadlines.add(forgotten_at)
-        return self._state.now < forgotten_at and refusal.revision == self._revision(refusal.machine_set)
+    def _is_remembered(self, refusal: Backoff) -> bool:
+        forgotten_at = SCHEDULER_REFUSAL.forgotten_at(refusal, self._state.ready_timeout(refusal.node_group))
+        return not self._deadlines.passed(forgotten_at) and refusal.revision == self._revision(refusal.node_group)
 
     def _revision(self, group_name: str) -> str:
         group = self._state.groups.get(group_name)
         return group.revision if group else ""
-
-    def _ready_timeout(self, group_name: str) -> float:
-        group = self._state.groups.get(group_name)
-        return group.ready_timeout if group else READY_TIMEOUT
 
 
 def _last_bound(state: ClusterState, group_names: set[str]) -> dict[tuple[str, str], float]:

@@ -1,7 +1,7 @@
 """Digests that say whether a stored shape still applies.
 
-They are stored in the pool's status, and earlier releases compute them too. So every key that is hashed is spelled
-out here: renaming a field of the model, or adding one, must not change a digest.
+They are stored in the pool's status, so every key that is hashed is spelled out here.
+Renaming a field of the model, or adding one, must not change a digest.
 """
 
 from functools import lru_cache

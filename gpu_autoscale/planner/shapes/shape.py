@@ -8,7 +8,7 @@ import msgspec
 from gpu_autoscale.catalog.instances import platform_labels
 from gpu_autoscale.model.base import FrozenMap, Labels
 from gpu_autoscale.model.gpu_stack import GpuStack
-from gpu_autoscale.model.machines import NodeGroupSpec, Template
+from gpu_autoscale.model.machines import GroupRef, NodeGroupSpec, Template
 from gpu_autoscale.model.nodes import REGION, ZONE, Taint
 from gpu_autoscale.model.pods import Pod
 from gpu_autoscale.model.quantities import CPU, MEMORY
@@ -49,14 +49,12 @@ def shape_of(
     if learned and learned.fingerprint != configuration_fingerprint(template, stack):
         learned = None
     workers = worker_settings(snapshot.nodes)
-    return _with_daemons(
-        group_spec.name, template, override, learned, stack, workers, IdentityKey(snapshot.daemon_sets)
-    )
+    return _with_daemons(group_spec.ref, template, override, learned, stack, workers, IdentityKey(snapshot.daemon_sets))
 
 
 @lru_cache(maxsize=1024)
 def _with_daemons(
-    name: str,
+    group: GroupRef,
     template: Template,
     override: ShapeOverride,
     learned: LearnedShape | None,
@@ -64,7 +62,7 @@ def _with_daemons(
     workers: WorkerSettings,
     daemon_sets: IdentityKey[tuple[Pod, ...]],
 ) -> Shape | Reason:
-    shape = _without_daemons(name, template, override, learned, stack, workers)
+    shape = _without_daemons(group, template, override, learned, stack, workers)
     if isinstance(shape, Reason):
         return shape
     daemons = daemons_on(shape.labels, shape.taints, daemon_sets.value, template.platform)
@@ -73,7 +71,7 @@ def _with_daemons(
 
 @lru_cache(maxsize=1024)
 def _without_daemons(
-    name: str,
+    group: GroupRef,
     template: Template,
     override: ShapeOverride,
     learned: LearnedShape | None,
@@ -86,17 +84,17 @@ def _without_daemons(
     try:
         found = accelerators_of(template, override, learned, declared, stack)
     except UnknownLayout as problem:
-        return UnknownMigLayout(name, layout_name(declared, stack), str(problem))
+        return UnknownMigLayout(group, layout_name(declared, stack), str(problem))
     except UnknownSharingConfig as problem:
-        return UnknownSharing(name, sharing_name(declared, stack), str(problem))
+        return UnknownSharing(group, sharing_name(declared, stack), str(problem))
 
     predicted = allocatable(hardware.capacity, declared, stack.kubelets, workers.auto_sized)
     amounts = _allocatable(predicted, found, override, learned)
     missing = [f"spec.node.allocatable.{resource}" for resource in (CPU, MEMORY) if resource not in amounts]
     if not found:
-        return UnknownShape(name, ("spec.node.gpus", *missing), template.instance_type)
+        return UnknownShape(group, ("spec.node.gpus", *missing), template.instance_type)
     if missing:
-        return UnknownShape(name, tuple(missing), template.instance_type)
+        return UnknownShape(group, tuple(missing), template.instance_type)
 
     # Labels that operators add after the node has joined. Once a real node has been seen, only its labels count, so
     # that a wrong guess causes one scale-up at most.

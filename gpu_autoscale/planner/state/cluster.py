@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 from gpu_autoscale.model.base import EMPTY, Frozen
 from gpu_autoscale.model.health import HealthMemory, NodeHealth
-from gpu_autoscale.model.machines import IN_SERVICE, ON_ITS_WAY, Machine, NodeGroupSpec, Stage
+from gpu_autoscale.model.machines import IN_SERVICE, ON_ITS_WAY, GroupRef, Machine, NodeGroupSpec, Stage
 from gpu_autoscale.model.memory import Backoff, Contest, MachineMemory, NodeGroupMemory, Spend, TemplateMemory
 from gpu_autoscale.model.nodes import Node
 from gpu_autoscale.model.plan import StageTime, Totals
 from gpu_autoscale.model.pods import Pod
-from gpu_autoscale.model.pools import Mode, Pool, TimeWindow
+from gpu_autoscale.model.pools import READY_TIMEOUT, Mode, Pool, TimeWindow
 from gpu_autoscale.model.reasons import Reason
 from gpu_autoscale.model.shapes import LearnedShape, Shape
 from gpu_autoscale.model.snapshot import Snapshot
@@ -108,6 +108,10 @@ class NodeGroup(Frozen, frozen=True, kw_only=True, eq=False):
     @property
     def name(self) -> str:
         return self.spec.name
+
+    @property
+    def ref(self) -> GroupRef:
+        return self.spec.ref
 
     @property
     def pool_name(self) -> str:
@@ -238,6 +242,10 @@ class ClusterState(ClusterObjects):
 
     def group_of(self, machine: MachineState) -> NodeGroup:
         return self.groups[machine.group_name]
+
+    def ready_timeout(self, group_name: str) -> float:
+        """Also of a node group that is gone, and of the nodes that are in none."""
+        return self.groups[group_name].ready_timeout if group_name in self.groups else READY_TIMEOUT
 
     def is_supply(self, node: Node) -> bool:
         """Whether a waiting pod may be counted on the node, if it fits."""

@@ -103,7 +103,7 @@ def _offered_gpus(node: Node, objects: ClusterObjects) -> int:
 def _with_stage(machine: MachineState, group: NodeGroup, objects: ClusterObjects, deadlines: Deadlines) -> MachineState:
     now = objects.now
     if machine.deleting:
-        if reason := unseen_failure(machine):
+        if reason := unseen_failure(machine, group):
             machine = replace(machine, failure=Stage.PROVISIONING, failed_because=reason)
         return _enter(machine, Stage.DELETING, now)
 
@@ -183,7 +183,7 @@ def _starting(
     machine: MachineState, reached: Stage, group: NodeGroup, now: float, deadlines: Deadlines
 ) -> MachineState:
     """A machine that has never been usable is on its way, or has failed."""
-    reason = provider_failure(machine) or machine.failed_because
+    reason = provider_failure(machine, group) or machine.failed_because
     paused = machine.updating_since and not machine.failure
     if reason is None and paused and machine.node:
         return _updating(_enter(machine, reached, now), group, now, deadlines)

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from gpu_autoscale.model.machines import NODE_GROUP_KINDS, Machine, NodeGroupSpec
+from gpu_autoscale.model.machines import NODE_GROUP_KINDS, GroupRef, Machine, NodeGroupSpec
 from gpu_autoscale.model.memory import NodeGroupMemory
 from gpu_autoscale.model.pods import Pod
-from gpu_autoscale.model.pools import Mode, Pool
+from gpu_autoscale.model.pools import BARE_METAL_READY_TIMEOUT, READY_TIMEOUT, Mode, Pool
 from gpu_autoscale.model.reasons import Reason
 from gpu_autoscale.model.reasons.pools import InvalidSpec, MachineSetMissing, MachineSetShared, UnreadableObject
 from gpu_autoscale.model.shapes import LearnedShape, Shape, ShapeOverride
@@ -17,10 +17,9 @@ from gpu_autoscale.planner.deadlines import Deadlines
 from gpu_autoscale.planner.fit import Fitter
 from gpu_autoscale.planner.shapes import accelerator_resources, has_accelerators, learn, shape_of
 from gpu_autoscale.planner.state import (
-    backoff,
     costs,
+    group_backoff,
     health,
-    health_backoff,
     karpenter,
     lifecycle,
     ownership,
@@ -30,7 +29,6 @@ from gpu_autoscale.planner.state.cluster import ClusterObjects, ClusterState, Ma
 from gpu_autoscale.planner.state.min_nodes import minimum_now
 from gpu_autoscale.planner.state.templates import observe_template
 
-READY_TIMEOUT, BARE_METAL_READY_TIMEOUT = 20 * 60, 60 * 60
 MAX_FINISHED_PODS = 100  # for each node
 _NO_MEMORY, _NO_OVERRIDE = NodeGroupMemory(), ShapeOverride()
 
@@ -80,7 +78,7 @@ def _index(snapshot: Snapshot, now: float) -> ClusterObjects:
     finished.pop("", None)
     unbound = by_node.pop("", [])
     bound = dict(by_node)
-    is_accelerator = accelerator_resources(snapshot.pools, snapshot.machine_sets)
+    is_accelerator = accelerator_resources(snapshot.pools, snapshot.node_groups)
     return ClusterObjects(
         snapshot=snapshot,
         now=now,
@@ -104,7 +102,7 @@ def _pools_by_group(pools: Iterable[Pool]) -> dict[str, list[Pool]]:
     """Every pool that names each node group. More than one is a mistake, and none of them then gets the group."""
     named_by: dict[str, list[Pool]] = {}
     for pool in sorted(pools, key=lambda pool: pool.name):
-        for name in dict.fromkeys(pool.machine_sets):
+        for name in dict.fromkeys(pool.node_groups):
             named_by.setdefault(name, []).append(pool)
     return named_by
 
@@ -114,9 +112,9 @@ def _observe_groups(
 ) -> dict[str, NodeGroup]:
     machines_by_group: dict[str, list[Machine]] = defaultdict(list)
     for machine in objects.snapshot.machines:
-        machines_by_group[machine.machine_set].append(machine)
+        machines_by_group[machine.node_group].append(machine)
     groups = {}
-    for group_spec in objects.snapshot.machine_sets:
+    for group_spec in objects.snapshot.node_groups:
         pools, machines = pools_by_group.get(group_spec.name, ()), machines_by_group[group_spec.name]
         pool = pools[0] if len(pools) == 1 and not pools[0].invalid else None
         if pool or has_accelerators(group_spec) or _has_our_annotations(group_spec, machines):
@@ -147,14 +145,9 @@ def _observe_group(
     learned = group.learned if objects.unknowns.gpu_settings_are_unknown else _learn_shape(group, snapshot)
     if learned is not group.learned:
         group = _with_shape(group, learned, snapshot)
-    last_backoff = backoff.update(group, now, deadlines)
-    last_health_backoff = health_backoff.update(group, now, deadlines)
     group = replace(
-        group,
+        group_backoff.with_backoffs(group, now, deadlines),
         usual_seconds=stage_times.usual_seconds(group, now),
-        backoff=last_backoff,
-        health_backoff=last_health_backoff,
-        in_backoff=any(now < each.until for each in (last_backoff, last_health_backoff) if each),
         contest=ownership.count_reversals(group, now),
         template=observe_template(group, now),
     )
@@ -178,7 +171,7 @@ def _configured_group(
     return NodeGroup(
         spec=group_spec,
         pool=pool,
-        previous=snapshot.memory.sets.get(group_spec.name, _NO_MEMORY),
+        previous=snapshot.memory.groups.get(group_spec.name, _NO_MEMORY),
         mode=mode,
         ready_timeout=ready_timeout,
         hourly_price=price,
@@ -210,17 +203,19 @@ def _observe_pools(
     deadlines: Deadlines,
 ) -> dict[str, PoolState]:
     snapshot = objects.snapshot
-    replicas = {group_spec.name: group_spec.replicas for group_spec in snapshot.machine_sets}
+    replicas = {group_spec.name: group_spec.replicas for group_spec in snapshot.node_groups}
     pools = {}
     for pool in sorted(snapshot.pools, key=lambda pool: pool.name):
-        names = list(dict.fromkeys(pool.machine_sets))
+        names = list(dict.fromkeys(pool.node_groups))
         own = [groups[name] for name in names if name in groups and groups[name].pool is pool]
         problems: list[Reason] = [InvalidSpec(pool.invalid)] if pool.invalid else []
         for name in names:
             if len(pools_by_group[name]) > 1:
-                problems.append(MachineSetShared(name, tuple(each.name for each in pools_by_group[name])))
+                problems.append(
+                    MachineSetShared(GroupRef(name, pool.group_kind), tuple(each.name for each in pools_by_group[name]))
+                )
             elif name not in replicas:
-                problems.append(_why_missing(name, snapshot))
+                problems.append(_why_missing(GroupRef(name, pool.group_kind), snapshot))
         minimum = minimum_now(pool, own, objects.now, deadlines)
         pools[pool.name] = PoolState(
             spec=pool,
@@ -237,16 +232,16 @@ def _observe_pools(
 
 def _last_known_size(group: str, snapshot: Snapshot) -> int:
     """The machines of a node group that cannot be read still count towards its pool's maxNodes."""
-    memory = snapshot.memory.sets.get(group)
+    memory = snapshot.memory.groups.get(group)
     unreadable = any(each.kind in NODE_GROUP_KINDS and each.name == group for each in snapshot.unreadable)
     return len(memory.machines) if memory and unreadable else 0
 
 
-def _why_missing(name: str, snapshot: Snapshot) -> Reason:
+def _why_missing(group: GroupRef, snapshot: Snapshot) -> Reason:
     for broken in snapshot.unreadable:
-        if broken.kind in NODE_GROUP_KINDS and broken.name == name:
-            return UnreadableObject(broken.kind, name, broken.error)
-    return MachineSetMissing(name)
+        if broken.kind in NODE_GROUP_KINDS and broken.name == group.name:
+            return UnreadableObject(broken.kind, group.name, broken.error)
+    return MachineSetMissing(group)
 
 
 def _expected_shapes(groups: Iterable[NodeGroup]) -> dict[str, Shape]:

@@ -23,11 +23,11 @@ def advice_only_reason(group: NodeGroup, snapshot: Snapshot) -> Reason | None:
     if group_spec.autoscaler:
         return under_cluster_autoscaler(group_spec, group_spec.autoscaler)
     if group_spec.managed_by and not pool.replicas_exempt:
-        return pools.ReplicasManagedElsewhere(group.name, group_spec.managed_by, group_spec.machine_pool)
+        return pools.ReplicasManagedElsewhere(group.ref, group_spec.managed_by, group_spec.machine_pool)
     if group.contest and is_contested(group):
-        return pools.ReplicasContested(group.name, group.contest.by)
+        return pools.ReplicasContested(group.ref, group.contest.by)
     if group_spec.paused:
-        return pools.MachineSetPaused(group.name)
+        return pools.MachineSetPaused(group.ref)
     if pool.paused:
         return pools.PoolPaused(pool.name)
     if group.mode is Mode.ADVISE:
@@ -91,9 +91,8 @@ def _unreadable_part(group: NodeGroup, snapshot: Snapshot) -> Reason | None:
 
 def under_cluster_autoscaler(group_spec: NodeGroupSpec, autoscaler: Autoscaler) -> pools.ManagedByMachineAutoscaler:
     return pools.ManagedByMachineAutoscaler(
-        group_spec.name,
+        group_spec.ref,
         "" if autoscaler.annotations_only else autoscaler.name,
         autoscaler.copied_from,
         group_spec.machine_pool if group_spec.managed_by == HIVE else None,
-        group_spec.kind,
     )

@@ -21,22 +21,22 @@ def inherit_from_replaced(
     if not newcomers:
         return machines
     successors = {
-        machine: _successor(machine, name, old, objects)
+        machine: _successor(machine, name, old, group, objects)
         for machine, (name, old) in zip(newcomers, _gone_since_last_plan(machines, group, objects.now), strict=False)
     }
     return [successors.get(machine, machine) for machine in machines]
 
 
-def provider_failure(machine: MachineState) -> Reason | None:
+def provider_failure(machine: MachineState, group: NodeGroup) -> Reason | None:
     error = machine.resource.error if machine.resource else None
-    return ProviderFailed(machine.name, error.kind, error.message) if error else None
+    return ProviderFailed(machine.name, error.kind, error.message, group.spec.kind) if error else None
 
 
-def unseen_failure(machine: MachineState) -> Reason | None:
+def unseen_failure(machine: MachineState, group: NodeGroup) -> Reason | None:
     """The error of a Machine that was deleted before any plan had seen it fail."""
     if not machine.deleting or machine.usable_at or machine.failure:
         return None
-    return provider_failure(machine)
+    return provider_failure(machine, group)
 
 
 def _gone_since_last_plan(
@@ -44,7 +44,7 @@ def _gone_since_last_plan(
 ) -> list[tuple[str, MachineMemory]]:
     """The longest awaited first. A placeholder counts as gone, and so hands on to the Machine that is made for it."""
     live = {machine.name for machine in machines if machine.resource and not machine.deleting}
-    failed_unseen = {machine.name for machine in machines if unseen_failure(machine)}
+    failed_unseen = {machine.name for machine in machines if unseen_failure(machine, group)}
     recent = now - group.longest_bring_up - group.ready_timeout  # older memory is from before a long downtime
     gone = []
     for name, old in group.previous.machines.items():
@@ -61,11 +61,13 @@ def _went_on_purpose(name: str, old: MachineMemory, group: NodeGroup) -> bool:
     return group.spec.rolling_out and old.stage is not Stage.REQUESTED
 
 
-def _successor(machine: MachineState, old_name: str, old: MachineMemory, objects: ClusterObjects) -> MachineState:
+def _successor(
+    machine: MachineState, old_name: str, old: MachineMemory, group: NodeGroup, objects: ClusterObjects
+) -> MachineState:
     if old.usable_at:
         return replace(machine, bought_for=LOST)
     # A successor that already has a node is further than the failure would say, so it only gets the deadline.
-    deleted = None if machine.node else _deleted_by_others(old_name, old, objects)
+    deleted = None if machine.node else _deleted_by_others(old_name, old, group, objects)
     return replace(
         machine,
         previous=old if old.stage in (Stage.REQUESTED, Stage.FAILED) else None,
@@ -80,10 +82,10 @@ def _successor(machine: MachineState, old_name: str, old: MachineMemory, objects
     )
 
 
-def _deleted_by_others(name: str, old: MachineMemory, objects: ClusterObjects) -> Reason | None:
+def _deleted_by_others(name: str, old: MachineMemory, group: NodeGroup, objects: ClusterObjects) -> Reason | None:
     """A Machine that went before it was usable, and not by our hand, is a failed attempt."""
     if old.failure or old.stage is Stage.REQUESTED:
         return None
     if any(broken.kind == "Machine" and broken.name == name for broken in objects.snapshot.unreadable):
         return None
-    return DeletedDuringBringUp(name, old.stage, objects.now - old.requested_at)
+    return DeletedDuringBringUp(name, old.stage, objects.now - old.requested_at, group.spec.kind)

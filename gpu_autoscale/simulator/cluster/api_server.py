@@ -54,7 +54,7 @@ class SimulatedCluster:
         self.clock = VirtualClock(start)
         self.random = random.Random(seed)  # breaks every tie, so that a run can be repeated
         self.pools: SimulatedStore[Pool] = SimulatedStore()
-        self.machine_sets: SimulatedStore[NodeGroupSpec] = SimulatedStore()
+        self.node_groups: SimulatedStore[NodeGroupSpec] = SimulatedStore()
         self.machines: SimulatedStore[Machine] = SimulatedStore()
         self.nodes: SimulatedStore[Node] = SimulatedStore()
         self.pods: SimulatedStore[Pod] = SimulatedStore()  # unfinished
@@ -64,7 +64,7 @@ class SimulatedCluster:
         self.pods.watch(self._index)
 
     def watch_everything(self, watcher: Callable[[object, object], None]) -> None:
-        for store in (self.pools, self.machine_sets, self.machines, self.nodes, self.pods, self.provisioning_requests):
+        for store in (self.pools, self.node_groups, self.machines, self.nodes, self.pods, self.provisioning_requests):
             store.watch(watcher)
 
     def pods_on(self, node: str) -> list[Pod]:
@@ -73,14 +73,14 @@ class SimulatedCluster:
     def unbound_pods(self) -> Collection[Pod]:
         return self._pods_by_node[""].values()
 
-    def machines_of(self, machine_set: str) -> list[Machine]:
-        return [machine for machine in self.machines.values() if machine.machine_set == machine_set]
+    def machines_of(self, node_group: str) -> list[Machine]:
+        return [machine for machine in self.machines.values() if machine.node_group == node_group]
 
     def snapshot(self, memory: Memory) -> Snapshot:
         return replace(
             self.static_objects,
             pools=tuple(self.pools.values()),
-            machine_sets=tuple(self.machine_sets.values()),
+            node_groups=tuple(self.node_groups.values()),
             machines=tuple(self.machines.values()),
             nodes=tuple(self.nodes.values()),
             pods=tuple(self.pods.values()),

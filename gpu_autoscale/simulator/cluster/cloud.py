@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from gpu_autoscale.model.base import Labels
-from gpu_autoscale.model.machines import Machine, NodeGroupSpec, ProviderError
+from gpu_autoscale.model.machines import GroupKind, Machine, NodeGroupSpec, ProviderError
 from gpu_autoscale.simulator.cluster.api_server import SimulatedCluster
 from gpu_autoscale.simulator.cluster.clock import Timer
 from gpu_autoscale.simulator.cluster.delete_policy import reconcile
@@ -50,7 +50,7 @@ class SimulatedCloud:
         self._cluster, self._clock = cluster, cluster.clock
         self._serials = {name: itertools.count(1) for name in hardware}
         self._timer = Timer(cluster.clock, self._reconcile)
-        cluster.machine_sets.watch(self._wake)
+        cluster.node_groups.watch(self._wake)
         cluster.machines.watch(self._wake)
 
     def billed_gpu_hours(self) -> float:
@@ -64,18 +64,18 @@ class SimulatedCloud:
 
     def start_with(self, name: str, nodes: int) -> None:
         """Adds nodes that are usable already."""
-        hardware, machine_set = self.hardware[name], self._cluster.machine_sets[name]
-        self._cluster.machine_sets.change(name, replicas=machine_set.replicas + nodes)
+        hardware, node_group = self.hardware[name], self._cluster.node_groups[name]
+        self._cluster.node_groups.change(name, replicas=node_group.replicas + nodes)
         for _ in range(nodes):
-            machine = self._create(machine_set)
+            machine = self._create(node_group)
             self.billing[machine.name] = BillingRecord(hardware, self._clock.now)
-            self._join(machine, machine_set)
+            self._join(machine, node_group)
             self._cluster.nodes.put(hardware.usable_node(self._cluster.nodes[machine.name]))
 
-    def launch(self, machine_set: NodeGroupSpec) -> str:
+    def launch(self, node_group: NodeGroupSpec) -> str:
         """Creates a Machine, starts its bring-up, and returns its name."""
-        machine = self._create(machine_set)
-        self._clock.run_steps(self._while_alive(machine.name, self._bring_up(machine, machine_set)))
+        machine = self._create(node_group)
+        self._clock.run_steps(self._while_alive(machine.name, self._bring_up(machine, node_group)))
         return machine.name
 
     def delete(self, name: str) -> None:
@@ -92,35 +92,35 @@ class SimulatedCloud:
 
     def _fail(self, name: str, error: ProviderError, *, for_good: bool) -> None:
         """Only in the Machine API does a failed Machine tie with one that is marked for deletion."""
-        group = self._cluster.machine_sets[self._cluster.machines[name].machine_set]
-        self._cluster.machines.change(name, error=error, goes_first=for_good and group.kind == "MachineSet")
+        group = self._cluster.node_groups[self._cluster.machines[name].node_group]
+        self._cluster.machines.change(name, error=error, goes_first=for_good and group.kind is GroupKind.MACHINE_SET)
 
     def _wake(self, before: object, after: object) -> None:
         self._timer.set(self._clock.now + self.controller_lag)
 
     def _reconcile(self) -> None:
-        for machine_set in self._cluster.machine_sets.values():
-            if machine_set.paused:
+        for node_group in self._cluster.node_groups.values():
+            if node_group.paused:
                 continue
-            machines = self._cluster.machines_of(machine_set.name)
+            machines = self._cluster.machines_of(node_group.name)
             live = [machine for machine in machines if not machine.deleting]
             deleting = [machine for machine in machines if machine.deleting]
-            if len(live) > machine_set.replicas:
+            if len(live) > node_group.replicas:
                 self._cluster.random.shuffle(live)  # the Machine API breaks ties in no defined order
-            missing, surplus = reconcile(machine_set, live + deleting, self._clock.now)
-            if machine_set.rolling_out:  # its extra Machines are surge, and whatever drives the rollout deletes them
+            missing, surplus = reconcile(node_group, live + deleting, self._clock.now)
+            if node_group.rolling_out:  # its extra Machines are surge, and whatever drives the rollout deletes them
                 surplus = []
             for _ in range(missing):
-                self.launch(machine_set)
+                self.launch(node_group)
             for machine in surplus:
                 self.delete(machine.name)
 
-    def _create(self, machine_set: NodeGroupSpec) -> Machine:
-        name = f"{machine_set.name}-{next(self._serials[machine_set.name])}"
-        template = machine_set.template.fingerprint
-        machine = Machine(name=name, uid=name, machine_set=machine_set.name, created=self._clock.now, template=template)
+    def _create(self, node_group: NodeGroupSpec) -> Machine:
+        name = f"{node_group.name}-{next(self._serials[node_group.name])}"
+        template = node_group.template.fingerprint
+        machine = Machine(name=name, uid=name, node_group=node_group.name, created=self._clock.now, template=template)
         self._cluster.machines.put(machine)
-        self.peak_nodes = max(self.peak_nodes, sum(each.replicas for each in self._cluster.machine_sets.values()))
+        self.peak_nodes = max(self.peak_nodes, sum(each.replicas for each in self._cluster.node_groups.values()))
         return machine
 
     def _while_alive(self, name: str, steps: Iterator[float]) -> Iterator[float]:
@@ -131,10 +131,10 @@ class SimulatedCloud:
             if machine is None or machine.deleting or machine.error:
                 return
 
-    def _bring_up(self, machine: Machine, machine_set: NodeGroupSpec) -> Iterator[float]:
+    def _bring_up(self, machine: Machine, node_group: NodeGroupSpec) -> Iterator[float]:
         """Yields the seconds that each stage takes. Together they are the hardware's boot time."""
         name = machine.name
-        hardware = self.hardware[machine_set.name]
+        hardware = self.hardware[node_group.name]
         fault = self.fault_for(machine)
         if fault in _PROVIDER_ERRORS:
             yield 0.02 * hardware.boot
@@ -144,14 +144,14 @@ class SimulatedCloud:
         yield 0.4 * hardware.boot
         if fault is Fault.NEVER_JOINS:
             return
-        self._join(machine, machine_set)
+        self._join(machine, node_group)
         yield 0.05 * hardware.boot
         if fault is not Fault.NEVER_LABELLED:
             yield from self._install_gpu_stack(name, hardware, fault)
 
-    def _join(self, machine: Machine, machine_set: NodeGroupSpec) -> None:
-        name, hardware = machine.name, self.hardware[machine_set.name]
-        self._cluster.nodes.put(hardware.joined_node(machine, machine_set, self._clock.now))
+    def _join(self, machine: Machine, node_group: NodeGroupSpec) -> None:
+        name, hardware = machine.name, self.hardware[node_group.name]
+        self._cluster.nodes.put(hardware.joined_node(machine, node_group, self._clock.now))
         self._cluster.machines.change(name, node=name)
         for pod in hardware.daemons:
             self._cluster.pods.put(replace(pod, name=f"{pod.name}-{name}", uid=f"{pod.name}-{name}", node=name))

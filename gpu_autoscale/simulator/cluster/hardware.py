@@ -41,8 +41,8 @@ class SimulatedHardware(Frozen, frozen=True, kw_only=True):
     boot: float = 600  # from purchase to usable
     hourly_price: float | None = None
 
-    def joined_node(self, machine: Machine, machine_set: NodeGroupSpec, now: float) -> Node:
-        template = machine_set.template
+    def joined_node(self, machine: Machine, node_group: NodeGroupSpec, now: float) -> Node:
+        template = node_group.template
         labels = {HOSTNAME: machine.name}
         if template.zone:
             labels[ZONE] = template.zone

@@ -76,8 +76,8 @@ def _add_pools(cluster: SimulatedCluster) -> SimulatedCloud:
         ("serving", "gpu-h100-mig", "p5.4xlarge", {MIG_CONFIG: "all-1g.10gb"}),
     ):
         template = Template(fingerprint=name, platform="AWS", instance_type=instance_type, labels=FrozenMap(labels))
-        cluster.machine_sets.put(NodeGroupSpec(name=name, template=template))
-        cluster.pools.put(Pool(name=pool, machine_sets=(name,), max_nodes=4))
+        cluster.node_groups.put(NodeGroupSpec(name=name, template=template))
+        cluster.pools.put(Pool(name=pool, node_groups=(name,), max_nodes=4))
     common = {DISK: 100 * GIB, PODS: 250}
     whole = SimulatedHardware(gpus=4, allocatable={CPU: 47_000, MEMORY: 176 * GIB, **common}, accelerators={GPU: 4})
     sliced = SimulatedHardware(gpus=1, allocatable={CPU: 15_500, MEMORY: 238 * GIB, **common}, accelerators={SLICE: 7})

@@ -41,7 +41,7 @@ class TimelineScaler(SimulatedScaler):
     def decide(self) -> Plan:
         plan = super().decide()
         for pool in plan.pools:
-            for machine in (machine for each in pool.machine_sets for machine in each.machines):
+            for machine in (machine for each in pool.node_groups for machine in each.machines):
                 if self._stages.get(machine.name) is not machine.stage:
                     self._on_stage(machine, plan)
                     self._stages[machine.name] = machine.stage

@@ -27,7 +27,7 @@ class ClusterAutoscalerModel:
         self._cluster, self._clock = cluster, cluster.clock
         self._nodes = nodes
         self._templates = {name: _template(each) for name, each in hardware.items()}
-        self._pools = {name: pool for pool in cluster.pools.values() for name in pool.machine_sets}
+        self._pools = {name: pool for pool in cluster.pools.values() for name in pool.node_groups}
         self._jobs_may_move = any(pool.consolidate_after is not None for pool in cluster.pools.values())
         self._unneeded_since: dict[str, float] = {}
         self._draining = ""  # it drains one node at a time
@@ -71,7 +71,7 @@ class ClusterAutoscalerModel:
                 continue
             info = self._nodes.get(machine.node)
             if info is None or not info.gpus:
-                nodes.append(NodeInfo(self._templates[machine.machine_set]))
+                nodes.append(NodeInfo(self._templates[machine.node_group]))
             elif info.free_gpus:
                 nodes.append(info.copy())
         return [pod for pod in pending if not _place(pod, nodes)]
@@ -128,19 +128,19 @@ class ClusterAutoscalerModel:
     def _remove(self, name: str) -> None:
         self._cluster.nodes.change(name, cordoned=True)
         self._cluster.machines.change(name, marked=True)
-        self._resize(self._cluster.machines[name].machine_set, -1)
+        self._resize(self._cluster.machines[name].node_group, -1)
 
     def _jobs_on(self, node: str) -> list[Pod]:
         return [pod for pod in self._cluster.pods_on(node) if not pod.part_of_node]
 
     def _pool_of(self, machine: str) -> Pool:
-        return self._pools[self._cluster.machines[machine].machine_set]
+        return self._pools[self._cluster.machines[machine].node_group]
 
     def _size(self, pool: Pool) -> int:
-        return sum(self._cluster.machine_sets[name].replicas for name in pool.machine_sets)
+        return sum(self._cluster.node_groups[name].replicas for name in pool.node_groups)
 
     def _resize(self, name: str, by: int) -> None:
-        self._cluster.machine_sets.change(name, replicas=self._cluster.machine_sets[name].replicas + by)
+        self._cluster.node_groups.change(name, replicas=self._cluster.node_groups[name].replicas + by)
 
 
 def _template(hardware: SimulatedHardware) -> Node:

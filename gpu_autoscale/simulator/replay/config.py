@@ -6,10 +6,9 @@ from typing import Self
 
 from gpu_autoscale.model.base import Frozen, FrozenMap
 from gpu_autoscale.model.machines import NodeGroupSpec, Template
-from gpu_autoscale.model.pools import Pool
+from gpu_autoscale.model.pools import READY_TIMEOUT, Pool
 from gpu_autoscale.model.quantities import CPU, DISK, GIB, GPU, MEMORY, MIB, PODS
 from gpu_autoscale.planner.shapes.surroundings import daemons_on
-from gpu_autoscale.planner.state.observe import READY_TIMEOUT
 from gpu_autoscale.simulator.cluster.hardware import SimulatedHardware
 from gpu_autoscale.simulator.cluster.workloads import Overheads
 from gpu_autoscale.simulator.history.jobs import Job
@@ -43,7 +42,7 @@ class NodeType(Frozen, frozen=True, kw_only=True, rename="camel"):
             hourly_price=self.hourly_price,
         )
 
-    def machine_set(self) -> NodeGroupSpec:
+    def node_group(self) -> NodeGroupSpec:
         capacity = FrozenMap({CPU: self.cpu_milli, MEMORY: self.memory_mib * MIB})
         template = Template(fingerprint=self.name, capacity=capacity, gpus=self.gpus)
         return NodeGroupSpec(name=self.name, uid=self.name, template=template)
@@ -69,7 +68,7 @@ class ReplayConfig(Frozen, frozen=True, kw_only=True):
         """One pool that can buy any of these nodes."""
         pool = Pool(
             name="gpu",
-            machine_sets=tuple(each.name for each in node_types),
+            node_groups=tuple(each.name for each in node_types),
             min_nodes=min_nodes,
             max_nodes=max_nodes,
             idle_timeout=idle_timeout,

@@ -29,11 +29,11 @@ class FullNodes:
     def __init__(self, cluster: SimulatedCluster) -> None:
         self._cluster = cluster
         # By MachineSet and then by machine, with what the last plan that saw it remembered.
-        self._full: dict[str, dict[str, MachineMemory]] = {name: {} for name in cluster.machine_sets}
-        self._returning: dict[str, dict[str, MachineMemory]] = {name: {} for name in cluster.machine_sets}
+        self._full: dict[str, dict[str, MachineMemory]] = {name: {} for name in cluster.node_groups}
+        self._returning: dict[str, dict[str, MachineMemory]] = {name: {} for name in cluster.node_groups}
         self._left_out: Counter[str] = Counter()  # of the latest snapshot, by MachineSet
         self._consolidating = any(pool.consolidate_after for pool in cluster.pools.values())
-        self._most_gpus = max(each.template.gpus or 0 for each in cluster.machine_sets.values())
+        self._most_gpus = max(each.template.gpus or 0 for each in cluster.node_groups.values())
         cluster.watch_everything(self._on_change)
 
     def _on_change(self, before: object, after: object) -> None:
@@ -41,17 +41,17 @@ class FullNodes:
         changed = before or after
         if isinstance(changed, Pod | Node | Machine):
             name = changed.node if isinstance(changed, Pod) else changed.name
-            for machine_set, full in self._full.items():
+            for node_group, full in self._full.items():
                 if name in full:
-                    self._returning[machine_set][name] = full.pop(name)
+                    self._returning[node_group][name] = full.pop(name)
 
     def snapshot(self, memory: Memory) -> Snapshot:
         """The cluster without its full nodes, and with replicas and maxNodes lowered to match."""
         cluster = self._cluster
         hidden: set[str] = set()
-        sets = dict(memory.sets)
+        sets = dict(memory.groups)
         for pool in cluster.pools.values():
-            for name in pool.machine_sets:
+            for name in pool.node_groups:
                 full = self._full[name]
                 shown = dict(list(full.items())[: _always_shown(pool)])
                 hidden.update(full.keys() - shown.keys())
@@ -62,19 +62,19 @@ class FullNodes:
         return replace(
             cluster.static_objects,
             pools=[self._smaller_pool(pool) for pool in cluster.pools.values()],
-            machine_sets=[self._smaller_set(each) for each in cluster.machine_sets.values()],
+            node_groups=[self._smaller_set(each) for each in cluster.node_groups.values()],
             machines=[machine for name, machine in cluster.machines.items() if name not in hidden],
             nodes=[node for name, node in cluster.nodes.items() if name not in hidden],
             pods=[pod for pod in cluster.pods.values() if pod.node not in hidden],
-            memory=replace(memory, sets=sets),
+            memory=replace(memory, groups=sets),
         )
 
     def _smaller_pool(self, pool: Pool) -> Pool:
-        return replace(pool, max_nodes=pool.max_nodes - sum(self._left_out[name] for name in pool.machine_sets))
+        return replace(pool, max_nodes=pool.max_nodes - sum(self._left_out[name] for name in pool.node_groups))
 
-    def _smaller_set(self, machine_set: NodeGroupSpec) -> NodeGroupSpec:
+    def _smaller_set(self, node_group: NodeGroupSpec) -> NodeGroupSpec:
         # Without the record of our last resize, or the changing count would look like someone else's writes.
-        return replace(machine_set, replicas=machine_set.replicas - self._left_out[machine_set.name], resized=None)
+        return replace(node_group, replicas=node_group.replicas - self._left_out[node_group.name], resized=None)
 
     def for_whole_cluster(self, action: Action) -> Action:
         """A write that was planned on the latest snapshot, with the nodes that were left out added back."""
@@ -85,8 +85,8 @@ class FullNodes:
     def learn_from(self, plan: Plan) -> None:
         """Notes the nodes that this plan found full."""
         for pool in plan.pools:
-            for group in pool.machine_sets:
-                remembered: Mapping[str, MachineMemory] = plan.memory.sets[group.name].machines
+            for group in pool.node_groups:
+                remembered: Mapping[str, MachineMemory] = plan.memory.groups[group.name].machines
                 for machine in group.machines:
                     if self._is_full(machine):
                         self._full[group.name][machine.name] = remembered[machine.name]

@@ -72,7 +72,7 @@ class LazyScaler(SimulatedScaler):
 
     def _was_idle(self, node: str) -> bool:
         machine = self.cluster.machines[node]
-        remembered = self.memory.sets[machine.machine_set].machines.get(machine.name)
+        remembered = self.memory.groups[machine.node_group].machines.get(machine.name)
         return remembered is not None and remembered.idle_since is not None
 
     def needs_another_plan(self, step: Step) -> bool:
@@ -92,14 +92,14 @@ class LazyScaler(SimulatedScaler):
         just_removed = len(write.removal.machines) if write.removal else 0
         scale_up_waits = any(resize.after > resize.before for resize in last.resizes)
         pod_waits = any(not verdict.node for verdict in last.verdicts.values())
-        consolidating = any(each.consolidation for each in last.memory.sets.values())
+        consolidating = any(each.consolidation for each in last.memory.groups.values())
         return scale_up_waits or pod_waits or consolidating or self._due_machines(last) > just_removed
 
     def _due_machines(self, last: Plan) -> int:
-        groups = [group for pool in last.pools for group in pool.machine_sets]
+        groups = [group for pool in last.pools for group in pool.node_groups]
         times = [each.remove_at for group in groups for each in group.machines if each.remove_at is not None]
         return len([time for time in times if time <= self.cluster.clock.now])
 
 
 def _is_draining(memory: Memory) -> bool:
-    return any(each.consolidation and each.consolidation.drain for each in memory.sets.values())
+    return any(each.consolidation and each.consolidation.drain for each in memory.groups.values())

@@ -85,7 +85,7 @@ def replay(
 def _cloud(cluster: SimulatedCluster, config: ReplayConfig) -> SimulatedCloud:
     cloud = SimulatedCloud(cluster, {each.name: each.hardware(config.boot) for each in config.node_types})
     for each in config.node_types:
-        cluster.machine_sets.put(each.machine_set())
+        cluster.node_groups.put(each.node_group())
     return cloud
 
 
@@ -94,7 +94,7 @@ def _start_scaler(
 ) -> None:
     for pool in config.pools:
         cluster.pools.put(pool)
-        cloud.start_with(pool.machine_sets[0], pool.min_nodes)
+        cloud.start_with(pool.node_groups[0], pool.min_nodes)
     if policy == CLUSTER_AUTOSCALER:
         ClusterAutoscalerModel(cluster, cloud.hardware, scheduler.nodes)
     elif policy == OURS:
@@ -106,11 +106,11 @@ def _start_scaler(
 def _memory_with_learned_shapes(cluster: SimulatedCluster, cloud: SimulatedCloud) -> Memory:
     """As if the scaler had seen a node of each MachineSet. The cluster autoscaler's model knows them exactly, too."""
     sets = {}
-    for name, machine_set in cluster.machine_sets.items():
-        machine = Machine(name=name, machine_set=name, node=name, template=machine_set.template.fingerprint)
-        node = cloud.hardware[name].usable_node(cloud.hardware[name].joined_node(machine, machine_set, 0))
-        sets[name] = NodeGroupMemory(learned=learn(machine_set, None, [(machine, node)], cluster.static_objects))
-    return Memory(sets=sets)
+    for name, node_group in cluster.node_groups.items():
+        machine = Machine(name=name, node_group=name, node=name, template=node_group.template.fingerprint)
+        node = cloud.hardware[name].usable_node(cloud.hardware[name].joined_node(machine, node_group, 0))
+        sets[name] = NodeGroupMemory(learned=learn(node_group, None, [(machine, node)], cluster.static_objects))
+    return Memory(groups=sets)
 
 
 @lru_cache(maxsize=4096)

@@ -68,7 +68,7 @@ class SimulatedScaler:
         cluster = self.cluster
         match action:
             case WriteNodeGroup():
-                return self._write_machine_set(action)
+                return self._write_node_group(action)
             case Evict():
                 return self._evict(action)
             case MarkMachine(name, marked) if name in cluster.machines:
@@ -85,17 +85,17 @@ class SimulatedScaler:
                 return False
         return True
 
-    def _write_machine_set(self, action: WriteNodeGroup) -> bool:
+    def _write_node_group(self, action: WriteNodeGroup) -> bool:
         cluster = self.cluster
-        if not _has_version(cluster.machine_sets.get(action.name), action.resource_version):
+        if not _has_version(cluster.node_groups.get(action.name), action.resource_version):
             return False
-        machine_set = cluster.machine_sets[action.name]
+        node_group = cluster.node_groups[action.name]
         if action.recheck:
             pods = [pod for node in action.recheck.nodes for pod in cluster.pods_on(node)]
-            if recheck(action, machine_set, cluster.machines_of(action.name), pods):
+            if recheck(action, node_group, cluster.machines_of(action.name), pods):
                 return False
         replicas = {} if action.replicas is None else {"replicas": action.replicas, "replicas_writer": "gpu-autoscale"}
-        cluster.machine_sets.change(action.name, removal=action.removal, resized=action.resized, **replicas)
+        cluster.node_groups.change(action.name, removal=action.removal, resized=action.resized, **replicas)
         return True
 
     def _evict(self, action: Evict) -> bool:

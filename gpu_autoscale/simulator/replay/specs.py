@@ -10,13 +10,12 @@ from msgspec.structs import replace
 from gpu_autoscale.model.base import FrozenMap
 from gpu_autoscale.model.errors import UserError
 from gpu_autoscale.model.machines import NodeGroupSpec
-from gpu_autoscale.model.pools import Mode, Pool
+from gpu_autoscale.model.pools import READY_TIMEOUT, Mode, Pool
 from gpu_autoscale.model.quantities import CPU, GIB, GPU, MEMORY, MIB, Resources, parse_quantity
 from gpu_autoscale.model.shapes import Shape, ShapeOverride
 from gpu_autoscale.model.snapshot import Snapshot
 from gpu_autoscale.model.text import span
 from gpu_autoscale.planner.shapes import shape_of
-from gpu_autoscale.planner.state.observe import READY_TIMEOUT
 from gpu_autoscale.simulator.replay.config import NodeType, ReplayConfig
 
 _RANGES = {"gpus": (1, 250), "cpu": (0.1, 1e5), "memory": (GIB / 4, 1e6 * GIB), "price": (0, 1e9)}
@@ -52,12 +51,12 @@ def with_names(node_types: Sequence[NodeType]) -> list[NodeType]:
 
 
 def config_from_pools(
-    pools: Sequence[Pool], machine_sets: Sequence[NodeGroupSpec], nodes: Sequence[NodeType], boot: float, packing: bool
+    pools: Sequence[Pool], node_groups: Sequence[NodeGroupSpec], nodes: Sequence[NodeType], boot: float, packing: bool
 ) -> ReplayConfig:
     """A MachineSet that has no whole GPUs is left out, since a history asks for nothing else."""
     _check(pools, boot)
-    known = {each.name: each for each in machine_sets}
-    types = {name: _described(name, pool, known, nodes) for pool in pools for name in pool.machine_sets}
+    known = {each.name: each for each in node_groups}
+    types = {name: _described(name, pool, known, nodes) for pool in pools for name in pool.node_groups}
     if unused := [each.name for each in nodes if each.name and each.name not in types]:
         raise UserError(f"No pool has a MachineSet {unused[0]}.", f"They have {', '.join(types)}.")
     unknown, unnamed = [name for name, found in types.items() if not found], [n for n in nodes if not n.name]
@@ -73,13 +72,13 @@ def config_from_pools(
     priced = {
         name: replace(found, name=name, hourly_price=_price(name, found, pool))
         for pool in pools
-        for name in pool.machine_sets
+        for name in pool.node_groups
         if (found := types[name]) and found.gpus
     }
     if not priced:
         raise UserError(f"No pool has nodes with {GPU}.", "A history's jobs ask for whole GPUs.")
     replayed = (_as_replayed(pool, priced) for pool in pools)
-    kept = tuple(pool for pool in replayed if pool.machine_sets)
+    kept = tuple(pool for pool in replayed if pool.node_groups)
     return ReplayConfig(node_types=tuple(priced.values()), pools=kept, boot=boot, packing=packing)
 
 
@@ -110,7 +109,7 @@ def _check(pools: Sequence[Pool], boot: float) -> None:
             cause = f"GPUPool {pool.name} gives a machine up after {span(timeout)}, before it has booted."
             raise UserError(cause, "Raise its readyTimeout, or lower --boot.")
     names = Counter(("GPUPool", pool.name) for pool in pools)
-    names.update(("MachineSet", name) for pool in pools for name in pool.machine_sets)
+    names.update(("MachineSet", name) for pool in pools for name in pool.node_groups)
     for (kind, name), times in names.most_common():
         if times > 1:
             raise UserError(f"The file names {kind} {name} twice.", "Each pool needs its own name and MachineSets.")
@@ -135,10 +134,10 @@ def _price(name: str, node_type: NodeType, pool: Pool) -> float | None:
 
 def _as_replayed(pool: Pool, node_types: Mapping[str, NodeType]) -> Pool:
     """An Advise pool would never scale up, and a history has no namespaces or labels for wakeFor to select."""
-    names = tuple(name for name in pool.machine_sets if name in node_types)
+    names = tuple(name for name in pool.node_groups if name in node_types)
     return replace(
         pool,
-        machine_sets=names,
+        node_groups=names,
         mode=Mode.SCALE if pool.mode is Mode.ADVISE else pool.mode,
         paused=False,
         node=ShapeOverride(),

@@ -140,7 +140,7 @@ def _configured(config: ReplayConfig, settings: SweepSettings) -> ReplayConfig:
     prices = {each.name: each.hourly_price for each in settings.nodes if each.hourly_price is not None}
     pool = replace(
         config.pools[0],
-        machine_sets=tuple(each.name for each in settings.nodes),
+        node_groups=tuple(each.name for each in settings.nodes),
         hourly_prices=FrozenMap(prices),
         idle_timeout=settings.idle_timeout_seconds,
         min_nodes=settings.min_nodes,

@@ -1,6 +1,7 @@
 import pytest
 
-from gpu_autoscale.codec.node_group_apis import api_of, api_to_write
+from gpu_autoscale.codec.cluster_api.api import MACHINE_DEPLOYMENTS
+from gpu_autoscale.codec.node_group_apis import api_of
 from gpu_autoscale.model.actions import MarkMachine
 from gpu_autoscale.model.quantities import CPU, DISK, GIB, GPU, MEMORY
 from gpu_autoscale.model.reasons.pods import NeedsNewNode
@@ -38,7 +39,7 @@ def test_a_machine_deployment_wakes_from_zero_by_its_template(version):
     empty = deployment(group_spec(0), version=version)
     snapshot = snapshot_of(gpu_pool(machineDeployments=["infra/gpu"]), empty, template(), pod)
     assert isinstance(plan(snapshot, NOW).verdicts["team/tune"].reason, NeedsNewNode)
-    [group] = snapshot.machine_sets
+    [group] = snapshot.node_groups
     assert (
         api_of(group).scale_command(group.name, 1) == f"oc scale machinedeployments.{GROUP}/gpu -n infra --replicas=1"
     )
@@ -127,7 +128,7 @@ def test_a_machine_is_current_unless_its_set_has_other_hardware():
     relabelled = deployment(group_spec(labels={f"node.{GROUP}/new": "x"}))
     old_set = machine_set("gpu-old", group_spec(template="gpu-0"))
     snapshot = snapshot_of(relabelled, machine_set(), old_set, machine(), machine("old", "gpu-old"))
-    current = {each.name: each.template == snapshot.machine_sets[0].template.fingerprint for each in snapshot.machines}
+    current = {each.name: each.template == snapshot.node_groups[0].template.fingerprint for each in snapshot.machines}
     assert current == {"infra/m": True, "infra/old": False}
 
 
@@ -175,7 +176,7 @@ def test_a_machines_error(status, kind):
 
 
 def test_any_other_delete_mark_ties_with_ours_even_an_empty_one():
-    ours = machine_of(**api_to_write("infra/m").mark_patch(MarkMachine("infra/m", True))["metadata"])
+    ours = machine_of(**MACHINE_DEPLOYMENTS.mark_patch(MarkMachine("infra/m", True))["metadata"])
     theirs = machine_of(annotations={f"{GROUP}/delete-machine": ""})
     assert (ours.marked, ours.goes_first, theirs.marked, theirs.goes_first) == (True, False, False, True)
 

@@ -24,11 +24,11 @@ def its_machine(name="m", created="2027-01-01T00:00:00Z"):
 def test_a_node_pool_and_its_machines():
     pool = node_pool(nodeLabels={"team": "a"}, arch="arm64", taints=[{"key": "gpu", "effect": "NoSchedule"}])
     snapshot = snapshot_of(pool, its_machine())
-    [group], [member] = snapshot.machine_sets, snapshot.machines
+    [group], [member] = snapshot.node_groups, snapshot.machines
     assert (group.name, group.kind, group.rules.can_pick_machine) == ("clusters/gpu", "NodePool", False)
     assert group.template.labels == {"team": "a", NODE_POOL: "gpu", "kubernetes.io/arch": "arm64"}
     assert [taint.key for taint in group.template.taints] == ["gpu"]
-    assert (member.name, member.machine_set) == ("clusters-team-a/m", "clusters/gpu")
+    assert (member.name, member.node_group) == ("clusters-team-a/m", "clusters/gpu")
     assert member.template == group.template.fingerprint
 
 
@@ -76,7 +76,7 @@ def test_paused_until(until, reconciling, paused):
 def test_machines_from_before_a_new_template_are_outdated():
     updating = condition("UpdatingPlatformMachineTemplate", lastTransitionTime="2027-01-02T00:00:00Z")
     snapshot = snapshot_of(node_pool(conditions=[updating]), its_machine(), its_machine("new", "2027-01-02T00:00:05Z"))
-    [group] = snapshot.machine_sets
+    [group] = snapshot.node_groups
     assert group.rolling_out
     assert [each.template == group.template.fingerprint for each in snapshot.machines] == [False, True]
 

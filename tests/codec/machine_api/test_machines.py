@@ -202,8 +202,8 @@ def test_a_machine_autoscaler_is_seen_by_its_annotations_or_by_itself():
 def test_a_machines_links():
     owner = [{"kind": "MachineSet", "name": "gpu", "controller": True}]
     found = machine({"nodeRef": {"name": "ip-1"}}, ownerReferences=owner, labels={machines.SET_LABEL: "copied"})
-    assert (found.machine_set, found.node, found.deleting) == ("gpu", "ip-1", False)
-    assert machine(labels={machines.SET_LABEL: "gpu"}).machine_set == "gpu"
+    assert (found.node_group, found.node, found.deleting) == ("gpu", "ip-1", False)
+    assert machine(labels={machines.SET_LABEL: "gpu"}).node_group == "gpu"
     assert machine(deletionTimestamp="2027-01-15T08:00:00Z").deleting
 
 

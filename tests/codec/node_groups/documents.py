@@ -73,12 +73,12 @@ def snapshot_of(*documents):
     """It also checks that a snapshot file keeps all that is read of them."""
     snapshot = decode_snapshot(by_kind(documents))
     saved = decode_snapshot(by_kind(encode_saved(by_kind(documents), 0, frozenset(), ())["items"]))
-    assert (saved.machine_sets, saved.machines) == (snapshot.machine_sets, snapshot.machines)
+    assert (saved.node_groups, saved.machines) == (snapshot.node_groups, snapshot.machines)
     return snapshot
 
 
 def group_of(*documents):
-    [group] = snapshot_of(*documents).machine_sets
+    [group] = snapshot_of(*documents).node_groups
     return group
 
 

@@ -16,7 +16,7 @@ def pool(**spec):
 
 
 def test_two_fields_are_enough_and_leave_mode_and_ready_timeout_to_the_platform():
-    assert pool(mode=None, node=None) == Pool(name="tuning", machine_sets=("a",), max_nodes=4)
+    assert pool(mode=None, node=None) == Pool(name="tuning", node_groups=("a",), max_nodes=4)
 
 
 def test_every_field_reaches_the_model():
@@ -82,4 +82,4 @@ def test_a_window_with_no_days_opens_every_day():
 def test_a_bad_spec_says_why_and_keeps_its_claim(spec, complaint):
     bad = pool(**spec)
     assert complaint in bad.invalid
-    assert bad.machine_sets == ("a",)
+    assert bad.node_groups == ("a",)

@@ -33,7 +33,7 @@ def test_it_counts_machines_gpus_and_waiting_pods():
     ("snapshot", "name", "expected"),
     [
         (at_zero(), "Ready", ("True", "AsExpected")),
-        (at_zero(machine_sets=["absent"]), "Ready", ("False", "MachineSetMissing")),
+        (at_zero(node_groups=["absent"]), "Ready", ("False", "MachineSetMissing")),
         (at_zero(invalid="bad zone"), "Ready", ("False", "InvalidSpec")),
         (at_zero(paused=True), "AdviceOnly", ("True", "PoolPaused")),
         (at_zero(pending_pod(), max_nodes=0), "Limited", ("True", "PoolAtMaximum")),

@@ -44,16 +44,16 @@ def moments(seed):
 
 def shared_between_teams(snapshot, now, rng):
     """Gives the pods to three teams, and adds what teams bring: labels, taints, limits, volumes and more pods."""
-    owners = {each.name: rng.choice([None, None, *TEAMS]) for each in snapshot.machine_sets}
+    owners = {each.name: rng.choice([None, None, *TEAMS]) for each in snapshot.node_groups}
     tainted = rng.random() < 0.5
 
-    def marked(thing, machine_set):
-        if not (team := owners.get(machine_set)):
+    def marked(thing, node_group):
+        if not (team := owners.get(node_group)):
             return thing
         taints = (*thing.taints, Taint(OWNER_LABEL, team)) if tainted else thing.taints
         return replace(thing, labels=FrozenMap({**thing.labels, OWNER_LABEL: team}), taints=taints)
 
-    set_of = {machine.node: machine.machine_set for machine in snapshot.machines}
+    set_of = {machine.node: machine.node_group for machine in snapshot.machines}
     nodes = [marked(node, set_of.get(node.name)) for node in snapshot.nodes]
     nodes += [builders.node(f"fixed-{n}", gpus=rng.choice([1, 4, 8])) for n in range(rng.choice([0, 0, 1, 2]))]
     pods = [pod if pod.part_of_node else given_to_a_team(pod) for pod in snapshot.pods]
@@ -67,7 +67,7 @@ def shared_between_teams(snapshot, now, rng):
     return replace(
         snapshot,
         pools=[random_pool(pool, now, rng, priced=bool(caps)) for pool in snapshot.pools],
-        machine_sets=[replace(each, template=marked(each.template, each.name)) for each in snapshot.machine_sets],
+        node_groups=[replace(each, template=marked(each.template, each.name)) for each in snapshot.node_groups],
         nodes=nodes,
         pods=pods,
         namespace_uids={team: f"uid-{number}" for number, team in enumerate(TEAMS)},
@@ -87,7 +87,7 @@ def given_to_a_team(pod):
 def random_pool(pool, now, rng, priced):
     prices = {name: PRICE * price for name, price in pool.hourly_prices.items()}
     if priced or rng.random() < 0.5:
-        prices = {name: PRICE * rng.randint(1, 9) for name in pool.machine_sets} if rng.random() < 0.8 else {}
+        prices = {name: PRICE * rng.randint(1, 9) for name in pool.node_groups} if rng.random() < 0.8 else {}
     reservation = TimeWindow(start=now + 9000, end=now + 9900, min_nodes=1, reservation=f"{SECRET}-demo")
     return replace(
         pool,
@@ -166,8 +166,8 @@ def compare(views, rng, told):
             told[ours.verdict] += 1
             if ours.verdict != "Unknown":
                 assert (ours.verdict, ours.nodes) == (theirs.verdict, theirs.nodes), (theirs, ours)
-            if ours.machine_sets:
-                assert ours.machine_sets == theirs.machine_sets, (theirs, ours)
+            if ours.node_groups:
+                assert ours.node_groups == theirs.node_groups, (theirs, ours)
                 assert abs((ours.seconds_to_start or 0) - (theirs.seconds_to_start or 0)) <= 1, (theirs, ours)
     return seen
 

@@ -1,11 +1,9 @@
 """What a user without cluster rights is told in particular cases, beside what an administrator is."""
 
 import pytest
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
-from gpu_autoscale.codec.hypershift.api import NodePool
 from gpu_autoscale.codec.plugin import evidence
-from gpu_autoscale.diagnose.tenant import known_fields
 from gpu_autoscale.diagnose.tenant.waiting import WaitingAnalysis
 from gpu_autoscale.diagnose.why.subjects import ask_about
 from gpu_autoscale.model.base import FrozenMap
@@ -15,6 +13,7 @@ from gpu_autoscale.model.nodes import KARPENTER_POOL, Taint
 from gpu_autoscale.model.pods import Owner, PodStartTimes, Toleration
 from gpu_autoscale.model.pools import Policy, Pool
 from gpu_autoscale.model.queues import QueuedWork, Queues
+from gpu_autoscale.model.shapes import Shape
 from gpu_autoscale.model.snapshot import Snapshot
 from gpu_autoscale.model.workloads import Part
 from tests import builders
@@ -28,7 +27,9 @@ USUAL = NodeGroupMemory(usual_seconds={"Provisioning": 180, "Driver": 360}, pod_
 def installing_its_driver(*pods):
     node = {"gpus": 0, "labels": {"nvidia.com/gpu.present": "true"}}
     snapshot = replace(one_node(*pods, node=node), machines=[builders.machine(node="node")])
-    return replace(snapshot, memory=Memory(sets={"whole": USUAL}), gpu_stack=replace(snapshot.gpu_stack, policy="gpu"))
+    return replace(
+        snapshot, memory=Memory(groups={"whole": USUAL}), gpu_stack=replace(snapshot.gpu_stack, policy="gpu")
+    )
 
 
 def verdicts(views, *workloads):
@@ -85,7 +86,7 @@ def test_a_node_that_is_starting_outside_every_group_is_not_taken_for_a_usable_o
 
 def test_a_taint_of_ones_own_team_is_matched_and_another_teams_is_hidden():
     taints = (builders.GPU_TAINT, Taint("dedicated", "speech"))
-    views = Views(replace(at_zero(pending_pod()), machine_sets=[builders.machine_set(template={"taints": taints})]))
+    views = Views(replace(at_zero(pending_pod()), node_groups=[builders.machine_set(template={"taints": taints})]))
     _, ours = views.why("pod")
     assert "speech" not in views.text
     assert (ours.reason, "(hidden)=(hidden):NoSchedule" in ours.message) == ("TaintNotTolerated", True)
@@ -99,7 +100,7 @@ def test_a_taint_of_ones_own_team_is_matched_and_another_teams_is_hidden():
 def test_a_cap_on_cost_and_a_providers_error_keep_their_codes_and_lose_their_details():
     capped = Views(replace(at_zero(pending_pod(), hourly_price=98.76), policy=Policy(max_hourly_cost=54.32)))
     failed = builders.machine(error=ProviderError("Quota", "account 123456789012 is over its limit"))
-    refused = Views(replace(at_zero(pending_pod()), machine_sets=[builders.machine_set(replicas=1)], machines=[failed]))
+    refused = Views(replace(at_zero(pending_pod()), node_groups=[builders.machine_set(replicas=1)], machines=[failed]))
     for views, code, detail in ((capped, "CostCapReached", "54.32"), (refused, "BackingOff", "123456789012")):
         theirs, ours = views.why("pod")
         assert (theirs.reason, ours.reason, detail in theirs.message) == (code, code, True)
@@ -109,12 +110,12 @@ def test_a_cap_on_cost_and_a_providers_error_keep_their_codes_and_lose_their_det
 
 def test_where_prices_choose_among_sizes_the_verdict_is_given_without_the_nodes():
     sets = [builders.machine_set(), builders.machine_set("small", "g5.2xlarge")]
-    pools = [builders.pool(machine_sets=("whole", "small"), hourly_prices=FrozenMap({"whole": 5, "small": 2}))]
-    views = Views(replace(at_zero(), pools=pools, machine_sets=sets))
+    pools = [builders.pool(node_groups=("whole", "small"), hourly_prices=FrozenMap({"whole": 5, "small": 2}))]
+    views = Views(replace(at_zero(), pools=pools, node_groups=sets))
     [(theirs, ours)] = views.fit(workload(pod(), 1))
-    assert ours == theirs and ours.machine_sets == ("small",)
+    assert ours == theirs and ours.node_groups == ("small",)
     [(theirs, ours)] = views.fit(workload(pod(), 4))
-    assert (theirs.machine_sets, ours.verdict, ours.machine_sets) == (("whole",), "AfterScaleUp", ())
+    assert (theirs.node_groups, ours.verdict, ours.node_groups) == (("whole",), "AfterScaleUp", ())
 
 
 def test_a_launcher_leaves_the_verdict_open_unless_the_gpu_pods_can_never_run():
@@ -150,29 +151,16 @@ def test_without_the_cluster_queue_only_kueue_can_say_that_waiting_will_help(kue
     assert views.why("tune", "Job")[1].reason == reason
 
 
-def test_a_field_that_the_summary_does_not_account_for_gives_cannot_tell(monkeypatch):
-    monkeypatch.setitem(known_fields._NAMES, Pool, known_fields._NAMES[Pool] - {"spare_gpus"})
-    assert verdicts(Views(at_zero()), workload(pod())) == [("AfterScaleUp", "AfterScaleUp")]
-    assert verdicts(Views(at_zero(spare_gpus=1)), workload(pod())) == [("AfterScaleUp", "Unknown")]
-
-
-def test_the_fields_that_a_codec_adds_for_itself_cast_no_doubt():
-    snapshot = at_zero()
-    as_decoded = tuple(
-        NodePool(**asdict(group), control_plane_namespace="clusters-ml") for group in snapshot.machine_sets
-    )
-    views = Views(replace(snapshot, machine_sets=as_decoded))
-    assert verdicts(views, workload(pod())) == [("AfterScaleUp", "AfterScaleUp")]
-
-
-def test_every_field_of_the_planners_input_is_accounted_for_or_left_out_on_purpose():
-    left_out = {
-        kind.__name__: unlisted
-        for kind, names in known_fields._NAMES.items()
-        if (unlisted := {name for name, _ in known_fields._defaults(kind)} - names)
+def test_the_summary_has_been_checked_against_every_setting_that_the_planner_has():
+    """A new field may change where a pod goes. Publish it, or make it a doubt, and then list it here."""
+    checked = {
+        Pool: """name node_groups group_kind max_nodes min_nodes idle_timeout ready_timeout mode paused replicas_exempt
+            node namespaces pod_selector steer consolidate_after hourly_price hourly_prices schedule reservations
+            spare_gpus spare_slots uid generation invalid""",
+        Shape: """fingerprint allocatable accelerators devices gpus labels taints daemons mig_profiles slices_as_gpus
+            shared one_per_container device_memory sources""",
+        Policy: "max_gpus max_hourly_cost max_monthly_cost min_pod_priority",
+        Memory: "groups refusals spend health evictions scratch",
     }
-    assert left_out == {
-        "NodeGroup": {"known_blocker"},
-        "Pod": {"device_claims", "gpu_fraction", "visible_devices", "validates_gpus", "provisioning_request", "static"},
-        "Needs": {"affinity", "spread", "host_ports"},
-    }
+    for kind, names in checked.items():
+        assert set(kind.__struct_fields__) == set(names.split())

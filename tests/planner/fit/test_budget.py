@@ -123,7 +123,7 @@ def test_many_replicas_do_not_use_up_a_budget():
 )
 def test_a_huge_spec_is_cut_off_and_named(needs, part):
     sets = [machine_set(f"set-{index}") for index in range(20)]
-    cluster = FakeCluster(pool(machine_sets=[each.name for each in sets]), sets=sets)
+    cluster = FakeCluster(pool(node_groups=[each.name for each in sets]), sets=sets)
     cluster.add(pending_pod(needs=needs), pending_pod("plain")).look()
     assert (cluster.verdict().code, cluster.verdict().part) == ("TooCostlyToCheck", part)
     assert cluster.verdict("plain").code == "NeedsNewNode"

@@ -128,7 +128,7 @@ SINGLE = {
 def test_several_slices_that_pass_for_gpus_scale_up_only_for_a_pod_that_selects_them(gpus, selected, wakes):
     sliced = shape({GPU: 56}, SINGLE, slices_as_gpus=True, mig_profiles=("1g.5gb",))
     pending = selecting({key: sliced.labels[key] for key in selected}, gpus=gpus)
-    misfit = on_new(pending, sliced, machine_sets=[machine_set(labels={"team": "ml"}), machine_set("m", labels=SINGLE)])
+    misfit = on_new(pending, sliced, node_groups=[machine_set(labels={"team": "ml"}), machine_set("m", labels=SINGLE)])
     assert misfit == (None if wakes else misfits.OnlySlices(2, ("1g.5gb",), selectable=True))
 
 

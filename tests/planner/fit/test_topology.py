@@ -72,4 +72,4 @@ def test_a_plan_adds_a_node_for_each_pod_that_needs_its_own():
 def test_a_plan_adds_nothing_for_the_pod_that_no_zone_is_left_for():
     sets = [machine_set("a"), machine_set("b", zone="us-east-1b")]
     apart = [web(f"web-{index}", pending_pod, anti_affinity=(PodTerm(ZONE, WEB),)) for index in range(3)]
-    assert FakeCluster(pool(machine_sets="ab"), sets=sets).add(*apart).settle().replicas == {"a": 1, "b": 1}
+    assert FakeCluster(pool(node_groups="ab"), sets=sets).add(*apart).settle().replicas == {"a": 1, "b": 1}

@@ -61,6 +61,6 @@ def test_a_failed_machine_that_is_being_deleted_is_not_removed_again():
 
 
 def test_the_minimum_keeps_the_cheapest_node_wherever_the_pool_lists_it():
-    priced = pool(machine_sets=["cheap", "dear"], min_nodes=1, hourly_prices=FrozenMap(dear=9, cheap=3))
+    priced = pool(node_groups=["cheap", "dear"], min_nodes=1, hourly_prices=FrozenMap(dear=9, cheap=3))
     cluster = FakeCluster(priced, sets=[machine_set("cheap"), machine_set("dear")])
     assert cluster.running("a", "cheap").running("b", "dear").wait(DAY).replicas == {"cheap": 1}

@@ -304,7 +304,7 @@ def test_everything_is_checked_again_between_the_taint_and_the_evictions(change)
 
 def test_the_next_leader_finishes_the_drain_from_what_is_stored():
     cluster = two_nodes().wait(HOUR + 5)
-    cluster.memory = from_stored(to_stored(Memory(sets=cluster.memory.sets)), Memory)
+    cluster.memory = from_stored(to_stored(Memory(groups=cluster.memory.groups)), Memory)
     assert "web" not in str(to_stored(cluster.memory))  # other tenants can read it
     assert list(cluster.move("web", "a").wait(5).nodes) == ["a"]
 

@@ -15,7 +15,7 @@ READY = 1200
 
 def groups(kind, *names, **spec):
     names = names or ("whole",)
-    return FakeCluster(pool(machine_sets=names, **spec), sets=[machine_set(name, kind=kind) for name in names])
+    return FakeCluster(pool(node_groups=names, **spec), sets=[machine_set(name, kind=kind) for name in names])
 
 
 def grades(cluster):

@@ -170,7 +170,7 @@ def test_a_mistyped_hold_keeps_its_node_and_stops_nothing_else():
 
 
 def test_the_minimum_keeps_the_cheapest_node():
-    priced = pool(machine_sets=["dear", "cheap"], min_nodes=1, hourly_prices=FrozenMap(dear=9, cheap=3))
+    priced = pool(node_groups=["dear", "cheap"], min_nodes=1, hourly_prices=FrozenMap(dear=9, cheap=3))
     cluster = FakeCluster(priced, sets=[machine_set("dear"), machine_set("cheap")])
     assert cluster.running("a", "cheap").running("b", "dear").wait(DAY).replicas == {"cheap": 1}
     assert cluster.reports["a"].reason.code == "KeptForMinimum"
@@ -195,7 +195,7 @@ def test_a_purchase_that_nobody_waits_for_any_more_is_cancelled():
     cluster = FakeCluster().add(pending_pod()).wait(10)
     cluster.pods.clear()
     assert cluster.wait(IDLE + 5).replicas == {}
-    assert cluster.memory.sets["whole"].backoff is None
+    assert cluster.memory.groups["whole"].backoff is None
 
 
 def test_a_cancelled_scale_down_says_what_now_keeps_the_node():

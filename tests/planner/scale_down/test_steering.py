@@ -129,12 +129,12 @@ def test_a_node_under_maintenance_is_not_steered(state):
 
 def test_prepaid_nodes_fill_first():
     sets = [machine_set("rented"), machine_set("prepaid", template={"prepaid": True})]
-    assert grades(busy([3, 1], sets, machine_sets=("rented", "prepaid")).settle()) == [1, 0]
+    assert grades(busy([3, 1], sets, node_groups=("rented", "prepaid")).settle()) == [1, 0]
 
 
 def test_the_dearer_of_two_equally_busy_nodes_drains():
     sets, prices = [machine_set("dear"), machine_set("cheap")], FrozenMap({"dear": 8, "cheap": 3})
-    assert grades(busy([2, 2], sets, machine_sets=("dear", "cheap"), hourly_prices=prices).settle()) == [1, 0]
+    assert grades(busy([2, 2], sets, node_groups=("dear", "cheap"), hourly_prices=prices).settle()) == [1, 0]
 
 
 def test_a_large_pool_is_graded_a_few_writes_at_a_time():
@@ -158,14 +158,14 @@ def test_a_job_of_a_day_does_not_outweigh_four_new_ones():
 def test_price_is_compared_for_one_gpu_and_not_for_the_node():
     sets = [machine_set("small", "g7e.12xlarge"), machine_set("large", "g5.12xlarge")]
     prices = FrozenMap({"small": 3, "large": 4})
-    cluster = busy([1, 1], sets, machine_sets=("small", "large"), hourly_prices=prices)
+    cluster = busy([1, 1], sets, node_groups=("small", "large"), hourly_prices=prices)
     cluster.join("a", gpus=2)
     assert grades(cluster.settle()) == [1, 0]
 
 
 def test_the_emptier_of_two_prepaid_nodes_drains():
     sets = [machine_set(name, template={"prepaid": True}) for name in ("one", "two")]
-    assert grades(busy([1, 3], sets, machine_sets=("one", "two"), mode=Mode.SCALE).settle()) == [1, 0]
+    assert grades(busy([1, 3], sets, node_groups=("one", "two"), mode=Mode.SCALE).settle()) == [1, 0]
 
 
 def test_a_node_that_is_being_removed_does_not_stop_the_others_from_being_steered():

@@ -20,7 +20,7 @@ def ranks(count, size=None, kind="Kueue"):
 
 def two_zones(max_nodes=8):
     sets = [machine_set("a"), machine_set("b", zone="us-east-1b")]
-    return FakeCluster(pool(machine_sets=["a", "b"], max_nodes=max_nodes), sets=sets)
+    return FakeCluster(pool(node_groups=["a", "b"], max_nodes=max_nodes), sets=sets)
 
 
 def test_a_gang_that_the_pools_cannot_hold_buys_nothing_and_hears_by_how_much():

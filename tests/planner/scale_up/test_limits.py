@@ -73,12 +73,12 @@ def test_a_window_opens_warm_at_local_time_across_daylight_saving(sunday):
 
 def test_advice_does_not_use_up_the_nodes_that_a_real_purchase_needs():
     sets = [machine_set("advised", managed_by="Argo CD"), machine_set("small", "g5.2xlarge")]
-    cluster = FakeCluster(pool(machine_sets=("advised", "small"), max_nodes=3), sets=sets)
+    cluster = FakeCluster(pool(node_groups=("advised", "small"), max_nodes=3), sets=sets)
     cluster.add(*(pending_pod(f"wide-{index}", gpus=4, priority=10) for index in range(3)), pending_pod())
     assert cluster.settle().replicas == {"small": 1}
 
 
 def test_advice_for_a_pod_does_not_fill_the_minimum():
     sets = [machine_set("small", "g5.2xlarge"), machine_set("wide", paused=True)]
-    cluster = FakeCluster(pool(machine_sets=["small", "wide"], min_nodes=1), sets=sets)
+    cluster = FakeCluster(pool(node_groups=["small", "wide"], min_nodes=1), sets=sets)
     assert cluster.add(pending_pod(gpus=4)).settle().replicas == {"small": 1}

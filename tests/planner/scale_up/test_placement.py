@@ -19,7 +19,7 @@ def pods(*widths, **fields):
 
 
 def sizes(*sets, **fields):
-    return FakeCluster(pool(machine_sets=[each.name for each in sets], **fields), sets=sets)
+    return FakeCluster(pool(node_groups=[each.name for each in sets], **fields), sets=sets)
 
 
 def test_one_machine_is_bought_however_long_its_gpus_take():
@@ -35,7 +35,7 @@ def test_one_machine_is_bought_however_long_its_gpus_take():
     cluster.join("whole-1")
     assert cluster.settle().verdict().code == "FitsNow"
     assert cluster.machines["whole-1"].usable_at == NOW + 720
-    assert cluster.memory.sets["whole"].usual_seconds[Stage.DRIVER] == 240
+    assert cluster.memory.groups["whole"].usual_seconds[Stage.DRIVER] == 240
 
 
 def test_raised_replicas_count_before_any_machine_exists():
@@ -66,7 +66,7 @@ def test_a_pod_wider_than_every_pool_is_told_the_numbers():
     cluster = FakeCluster(pool(), pool("small", ["one"]), sets=[machine_set(), ONE]).add(pending_pod(gpus=8)).settle()
     assert cluster.replicas == {}
     assert cluster.said("WiderThanEveryPool") == ["it needs 8 GPUs on one node; the widest pool, tuning, has 4"]
-    assert {each.machine_set for each in cluster.plan.verdicts["team/pod"].rejections} == {"whole", "one"}
+    assert {each.node_group for each in cluster.plan.verdicts["team/pod"].rejections} == {"whole", "one"}
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,7 @@ def test_a_refusal_expires_later_each_time():
     cluster, lengths = refused_cluster(), {}
     for _ in range(3 * 24 * 12):
         for refusal in wait_and_bring_up(cluster, 300).memory.refusals:
-            lengths[refusal.count] = refusal.expires - refusal.refused_at
+            lengths[refusal.count] = refusal.until - refusal.refused_at
         cluster.pods["pod"] = replace(cluster.pods["pod"], uid=str(cluster.now))
     assert list(lengths.values()) == [300, 1200, 7200, 21_600, 86_400, 86_400, 86_400]
     assert cluster.made == 6
@@ -67,7 +67,7 @@ def test_a_refusal_expires_later_each_time():
 def test_replicas_that_are_refused_together_count_as_one_refusal():
     cluster = refused_cluster()
     cluster.add(replace(cluster.pods["pod"], name="twin", uid="twin")).wait(61)
-    assert [refusal.count for refusal in cluster.memory.refusals] == [1]
+    assert [refusal.failures for refusal in cluster.memory.refusals] == [1]
 
 
 @pytest.mark.parametrize(("started", "ends"), [(0, True), (NOW + 61, True), (NOW + 10, False)])

@@ -33,7 +33,7 @@ def job_pods(job, count, needs, gpus=1, gang=False):
 
 def three_zones(max_nodes):
     sets = [machine_set(zone, zone=f"us-east-1{zone}") for zone in "abc"]
-    return FakeCluster(pool(machine_sets="abc", max_nodes=max_nodes), sets=sets)
+    return FakeCluster(pool(node_groups="abc", max_nodes=max_nodes), sets=sets)
 
 
 def random_placements(seed):

@@ -54,7 +54,7 @@ def test_room_on_a_node_that_takes_no_pods_is_not_spare(spec, trouble):
 
 def test_only_a_machine_set_that_is_wide_enough_is_raised():
     sets = [machine_set("small", "g5.2xlarge"), machine_set("whole")]
-    cluster = FakeCluster(pool(machine_sets=("small", "whole"), spare_slots=WIDE), sets=sets)
+    cluster = FakeCluster(pool(node_groups=("small", "whole"), spare_slots=WIDE), sets=sets)
     assert cluster.settle().replicas == {"whole": 1}
 
 

@@ -19,7 +19,7 @@ def selecting(name="pod", gpus=1, **labels):
 
 def several(**instance_types):
     sets = [machine_set(name, instance_type) for name, instance_type in instance_types.items()]
-    return FakeCluster(pool(machine_sets=instance_types), sets=sets)
+    return FakeCluster(pool(node_groups=instance_types), sets=sets)
 
 
 def test_a_memory_affinity_scales_up_the_pool_whose_gpu_is_large_enough():
@@ -68,7 +68,7 @@ def test_whole_gpus_before_partitioning_are_neither_readiness_nor_the_shape():
     cluster.join("whole-1", {**BROUGHT_UP, MIG_STATE: "pending"}, gpus=8)
     cluster.wait(300)
     assert (cluster.replicas, cluster.reports["whole-1"].stage) == ({"whole": 1}, Stage.PARTITIONING)
-    assert cluster.memory.sets["whole"].learned is None
+    assert cluster.memory.groups["whole"].learned is None
 
 
 def test_a_node_with_fewer_gpus_than_guessed_has_not_failed_and_is_not_added_again():
@@ -76,7 +76,7 @@ def test_a_node_with_fewer_gpus_than_guessed_has_not_failed_and_is_not_added_aga
     cluster.join("whole-1", A10G, gpus=2)
     assert cluster.settle().reports["whole-1"].stage is Stage.IDLE
     cluster.wait(7200)
-    assert (cluster.made, cluster.replicas, cluster.memory.sets["whole"].backoff) == (1, {}, None)
+    assert (cluster.made, cluster.replicas, cluster.memory.groups["whole"].backoff) == (1, {}, None)
     assert "has 2" in cluster.verdict().words(cluster.now)
 
 

@@ -90,7 +90,7 @@ def test_a_vsphere_cluster_can_span_regions_so_none_is_assumed():
     vm = template({"numCPUs": 8, "memoryMiB": 65536, "pciDevices": [{"vendorId": 4318}]}, kind)
     worker = document("Node", "worker", metadata={"labels": {REGION: "campus"}}) | {"apiVersion": "v1"}
     snapshot = snapshot_of(deployment(group_spec(kind=kind, zone="1")), vm, worker)
-    assert not {REGION, ZONE} & set(shape(snapshot.machine_sets[0], nodes=snapshot.nodes).labels)
+    assert not {REGION, ZONE} & set(shape(snapshot.node_groups[0], nodes=snapshot.nodes).labels)
 
 
 @pytest.mark.parametrize(

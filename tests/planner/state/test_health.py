@@ -181,9 +181,9 @@ def test_a_new_node_with_an_unhealthy_gpu_serves_what_it_can_and_proves_no_refus
 
 def test_an_unhealthy_node_teaches_no_shape():
     cluster = FakeCluster(pool(mode=Mode.GROW_ONLY)).running("a", cpu=3)
-    assert unhealthy.report_fault(cluster, "a").settle().memory.sets["whole"].learned is None
+    assert unhealthy.report_fault(cluster, "a").settle().memory.groups["whole"].learned is None
     cluster.change(cluster.nodes, "a", gpu_fault=None)
-    assert cluster.settle().memory.sets["whole"].learned.allocatable[CPU] == 3000
+    assert cluster.settle().memory.groups["whole"].learned.allocatable[CPU] == 3000
 
 
 def test_one_share_in_each_of_two_containers_is_a_fair_request():

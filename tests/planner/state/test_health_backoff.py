@@ -62,7 +62,7 @@ def test_replacing_nodes_for_the_minimum_backs_off_too(symptom):
 
 def test_meanwhile_another_node_group_is_tried():
     sets = [machine_set("first"), machine_set("second", zone="us-east-1b")]
-    assert after_two_bad_nodes(pool(machine_sets=["first", "second"]), sets=sets).replicas["second"] == 1
+    assert after_two_bad_nodes(pool(node_groups=["first", "second"]), sets=sets).replicas["second"] == 1
 
 
 def test_nodes_that_were_added_together_count_once():
@@ -70,11 +70,11 @@ def test_nodes_that_were_added_together_count_once():
     for name in list(cluster.machines):
         cluster.join(name)
         lose_one_gpu(cluster, name).wait(20)
-    assert cluster.memory.sets["whole"].health_backoff.failures == 1
+    assert cluster.memory.groups["whole"].health_backoff.failures == 1
 
 
 def test_an_old_node_that_fails_starts_no_backoff():
-    assert lose_one_gpu(FakeCluster().running("a"), "a").settle().memory.sets["whole"].health_backoff is None
+    assert lose_one_gpu(FakeCluster().running("a"), "a").settle().memory.groups["whole"].health_backoff is None
 
 
 def test_only_a_node_that_has_run_work_well_ends_it():
@@ -82,10 +82,10 @@ def test_only_a_node_that_has_run_work_well_ends_it():
     del cluster.pods["pod"]
     cluster.wait(1300).change(cluster.machines, "whole-3", error=ProviderError("Capacity", "none left"))
     name = next_node(cluster.wait(310))
-    assert cluster.wait(7 * DAY).memory.sets["whole"].health_backoff.failures == 2
+    assert cluster.wait(7 * DAY).memory.groups["whole"].health_backoff.failures == 2
     cluster.add(pod(node=name, started=cluster.now)).wait(10).pods.clear()
-    assert cluster.wait(289).memory.sets["whole"].health_backoff
-    assert cluster.wait(1).memory.sets["whole"].health_backoff is None
+    assert cluster.wait(289).memory.groups["whole"].health_backoff
+    assert cluster.wait(1).memory.groups["whole"].health_backoff is None
 
 
 def test_editing_the_pool_ends_the_wait_and_keeps_the_count():
@@ -131,7 +131,7 @@ def test_evictions_are_remembered_when_the_evicted_pods_are_deleted():
         evict(cluster, next_node(cluster), owner=TRAINER).settle()
         cluster.pods = {"pod": cluster.pods["pod"]}
     assert "evicted 2 times in a row" in cluster.settle().said("WorkloadBackingOff")[-1]
-    assert cluster.wait(900).memory.sets["whole"].health_backoff is None
+    assert cluster.wait(900).memory.groups["whole"].health_backoff is None
 
 
 def test_replicas_that_are_evicted_side_by_side_count_once():
@@ -174,4 +174,4 @@ def test_one_rejection_does_not_count_against_a_node_that_has_run_work():
     name = next_node(cluster)
     cluster.add(pod(node=name, started=cluster.now)).wait(10).pods.clear()
     assert reject(cluster, name, times=1).wait(30).machines == {}
-    assert cluster.memory.sets["whole"].health_backoff is None
+    assert cluster.memory.groups["whole"].health_backoff is None

@@ -12,7 +12,7 @@ QUOTA = ProviderError("Quota", "vCPU limit")
 
 def zones(*names, **fields):
     sets = [machine_set(name, zone=f"us-east-1{name}") for name in names]
-    return FakeCluster(pool(machine_sets=names, **fields), sets=sets)
+    return FakeCluster(pool(node_groups=names, **fields), sets=sets)
 
 
 def fail_all(cluster):
@@ -81,7 +81,7 @@ def test_a_machine_that_goes_between_two_plans_is_a_failed_attempt(remade):
     if remade:
         cluster.reconcile()
     assert cluster.wait(5).replicas == {"b": 1}
-    assert cluster.memory.sets["a"].backoff.failures == 1
+    assert cluster.memory.groups["a"].backoff.failures == 1
     assert cluster.said("DeletedDuringBringUp")[0].startswith("machine a-1 was deleted by something else")
 
 
@@ -89,7 +89,7 @@ def test_a_health_check_that_beats_every_plan_meets_a_growing_backoff():
     cluster = FakeCluster().add(pending_pod())
     for _ in range(360):
         cluster.wait(10).machines.clear()
-    assert cluster.memory.sets["whole"].backoff.failures == 4
+    assert cluster.memory.groups["whole"].backoff.failures == 4
     assert cluster.made <= 8
 
 
@@ -97,14 +97,14 @@ def test_a_machine_that_we_gave_back_is_no_failure():
     cluster = FakeCluster(pool(idle_timeout=60)).add(pending_pod()).settle()
     cluster.pods.clear()
     assert cluster.wait(70).add(pending_pod()).wait(5).replicas == {"whole": 1}
-    assert cluster.memory.sets["whole"].backoff is None
+    assert cluster.memory.groups["whole"].backoff is None
 
 
 def test_a_failure_counts_although_a_health_check_deleted_the_machine_first():
     cluster = zones("a", "b").add(pending_pod()).settle()
     cluster.change(cluster.machines, "a-1", error=QUOTA, deleting=True)
     assert cluster.wait(5).replicas == {"b": 1}
-    assert cluster.memory.sets["a"].backoff.failures == 1
+    assert cluster.memory.groups["a"].backoff.failures == 1
 
 
 @pytest.mark.parametrize("forgets", [False, True])
@@ -126,7 +126,7 @@ def test_a_vanished_node_is_replaced_only_for_demand(demand, replicas):
     cluster = FakeCluster().running("a").add(pod("long", node="a")).settle()
     cluster.machines, cluster.nodes, cluster.pods = {}, {}, {}
     assert cluster.add(*demand).wait(70).replicas == replicas
-    assert cluster.memory.sets["whole"].backoff is None
+    assert cluster.memory.groups["whole"].backoff is None
 
 
 def test_a_new_node_that_an_upgrade_has_cordoned_has_refused_nothing():
@@ -186,9 +186,9 @@ def test_a_node_that_is_partitioning_at_minute_21_stays_whatever_is_remembered(m
     cluster = FakeCluster(pool(min_nodes=1), sets=[machine_set(instance_type="p4d.24xlarge", labels=labels)])
     cluster.wait(600).join("whole-1", DRIVER, gpus=0)
     cluster.wait(500).join("whole-1", DRIVER | {"nvidia.com/mig.config.state": "pending"}, gpus=8)
-    remembered = replace(cluster.wait(160).memory.sets["whole"].machines["whole-1"], furthest_stage="", progress_at=0)
+    remembered = replace(cluster.wait(160).memory.groups["whole"].machines["whole-1"], furthest_stage="", progress_at=0)
     cluster.memory = Memory(
-        sets={} if memory == "none" else {"whole": NodeGroupMemory(machines={"whole-1": remembered})}
+        groups={} if memory == "none" else {"whole": NodeGroupMemory(machines={"whole-1": remembered})}
     )
     assert cluster.wait(600).reports["whole-1"].stage is Stage.PARTITIONING
 
@@ -210,7 +210,7 @@ def test_a_node_that_updates_for_longer_than_ready_timeout_is_kept_but_is_no_sup
     cluster.join("whole-1", gpus=4 if was_usable else 0)
     cluster.wait(300).join("whole-1", gpus=0, cordoned=True, updating=True)
     assert cluster.add(pending_pod()).wait(READY - 1).made == 1
-    assert (cluster.wait(2).made, cluster.memory.sets["whole"].backoff) == (2, None)
+    assert (cluster.wait(2).made, cluster.memory.groups["whole"].backoff) == (2, None)
     cluster.join("whole-2")
     cluster.pods.clear()
     assert "whole-1" in cluster.wait(DAY).machines

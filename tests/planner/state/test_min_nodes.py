@@ -21,7 +21,7 @@ def test_reserved_nodes_come_ahead_of_time_stay_through_it_and_go():
     assert cluster.wait(1).replicas == {"whole": 2}
     assert "for reservation demo from" in cluster.said("ScaledUp")[0]
     assert brought_up(cluster, 600).wait(600 + 4 * HOUR - 1).replicas == {"whole": 2}
-    assert "for reservation demo from" in cluster.plan.pools[0].machine_sets[0].machines[0].reason.words(cluster.now)
+    assert "for reservation demo from" in cluster.plan.pools[0].node_groups[0].machines[0].reason.words(cluster.now)
     assert (cluster.wait(20).replicas, cluster.made, cluster.plan.wake_at) == ({}, 2, None)
 
 

@@ -15,10 +15,10 @@ def cold_start(cluster, pull, after=60):
     cluster.add(pod(node=name, started=cluster.now + after, start_times=PodStartTimes(image_pull=pull, start_up=50)))
     for _ in range(3):
         cluster.wait(600)
-        cluster.memory = from_stored(to_stored(Memory(sets=cluster.memory.sets)), Memory)
+        cluster.memory = from_stored(to_stored(Memory(groups=cluster.memory.groups)), Memory)
     cluster.pods.clear()
     assert cluster.wait(3600).replicas == {}
-    return cluster.memory.sets["whole"].pod_start
+    return cluster.memory.groups["whole"].pod_start
 
 
 def test_each_new_node_counts_once_and_the_figure_outlasts_the_node_and_the_leader():

@@ -28,7 +28,7 @@ def reasons(snapshot):
 
 
 def held_by(snapshot):
-    reason = plan(snapshot, NOW).pools[0].machine_sets[0].machines[0].reason
+    reason = plan(snapshot, NOW).pools[0].node_groups[0].machines[0].reason
     return reason and reason.code
 
 
@@ -70,17 +70,17 @@ def test_a_node_is_not_given_up_for_lack_of_devices_that_cannot_be_listed():
 
 def test_a_mig_machine_set_is_not_written_while_its_layout_is_unknown():
     mig = machine_set(instance_type="p4d.24xlarge", labels={"nvidia.com/mig.config": "all-1g.5gb"})
-    snapshot = without(kinds.CLUSTER_POLICY.resource, replace(at_zero(min_nodes=1), machine_sets=[mig]))
+    snapshot = without(kinds.CLUSTER_POLICY.resource, replace(at_zero(min_nodes=1), node_groups=[mig]))
     decided = plan(snapshot, NOW)
-    assert (decided.steps, decided.pools[0].machine_sets[0].advised_because.code) == ((), "ApiUnavailable")
+    assert (decided.steps, decided.pools[0].node_groups[0].advised_because.code) == ((), "ApiUnavailable")
 
 
 @pytest.mark.parametrize("kind", [kinds.CLUSTER_POLICY, kinds.OPERATOR_CONFIG])
 def test_a_learned_shape_outlasts_gpu_settings_that_cannot_be_listed(kind):
     learned = LearnedShape(fingerprint="of other settings", allocatable=FrozenMap({"nvidia.com/gpu": 8}))
-    snapshot = replace(at_zero(), memory=Memory(sets={"whole": NodeGroupMemory(learned=learned)}))
-    assert plan(snapshot, NOW).memory.sets.get("whole", NodeGroupMemory()).learned is None
-    assert plan(without(kind.resource, snapshot), NOW).memory.sets["whole"].learned == learned
+    snapshot = replace(at_zero(), memory=Memory(groups={"whole": NodeGroupMemory(learned=learned)}))
+    assert plan(snapshot, NOW).memory.groups.get("whole", NodeGroupMemory()).learned is None
+    assert plan(without(kind.resource, snapshot), NOW).memory.groups["whole"].learned == learned
 
 
 @pytest.mark.parametrize(
@@ -105,10 +105,10 @@ def test_a_node_with_an_unreadable_pod_is_neither_room_nor_idle():
 
 
 def test_a_node_group_that_cannot_be_read_still_counts_towards_max_nodes():
-    snapshot = one_node(pod(node="node", gpus=4), pending_pod("next"), machine_sets=("whole", "other"), max_nodes=1)
+    snapshot = one_node(pod(node="node", gpus=4), pending_pod("next"), node_groups=("whole", "other"), max_nodes=1)
     broken = replace(
         snapshot,
-        machine_sets=[machine_set("other")],
+        node_groups=[machine_set("other")],
         machines=[],
         unreadable=[Unreadable(kind="MachineSet", name="whole")],
         memory=plan(snapshot, NOW).memory,

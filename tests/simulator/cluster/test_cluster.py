@@ -23,14 +23,14 @@ class Rig:
         Scheduler(self.cluster, binding_seconds=binding_seconds)
         self.work = Workloads(self.cluster)
         self.cloud = SimulatedCloud(self.cluster, {"m": NodeType(name="m", gpus=4).hardware(boot=600)})
-        self.cluster.machine_sets.put(machine_set("m", **fields))
+        self.cluster.node_groups.put(machine_set("m", **fields))
         self.cloud.start_with("m", nodes)
 
     def wait(self, seconds):
         self.cluster.clock.run_until(self.cluster.clock.now + seconds)
 
     def resize(self, replicas, then_wait):
-        self.cluster.machine_sets.change("m", replicas=replicas)
+        self.cluster.node_groups.change("m", replicas=replicas)
         self.wait(then_wait)
 
 
@@ -98,7 +98,7 @@ def test_writes_are_refused_on_a_stale_version_and_by_the_recheck():
     scaler, cluster = SimulatedScaler(rig.cluster), rig.cluster
     cluster.machines.change("m-1", marked=True)
     write = {"name": "m", "replicas": 0, "removal": None, "resized": None}
-    version, recheck = cluster.machine_sets["m"].resource_version, Recheck(machines=("m-1",), nodes=("m-1",))
+    version, recheck = cluster.node_groups["m"].resource_version, Recheck(machines=("m-1",), nodes=("m-1",))
     assert not scaler.write(SetTaints("m-1", "0", ()))
     assert not scaler.write(WriteNodeGroup(**write, resource_version="0"))
     rig.work.add(pod(node="m-1"))
