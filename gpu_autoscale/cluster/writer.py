@@ -33,7 +33,7 @@ from gpu_autoscale.model.plan import Subject
 from gpu_autoscale.model.reasons import Reason
 from gpu_autoscale.model.reasons.pools import Settling, UnreadableObject
 from gpu_autoscale.model.snapshot import Unreadable
-from gpu_autoscale.planner.scale_down.recheck import recheck
+from gpu_autoscale.planner.removal.recheck import recheck
 
 Guard = Callable[[], None]  # raises WriteNotAllowed unless we may still write
 

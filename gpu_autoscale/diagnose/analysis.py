@@ -26,7 +26,7 @@ from gpu_autoscale.model.shapes import Shape
 from gpu_autoscale.model.snapshot import Snapshot
 from gpu_autoscale.model.text import count
 from gpu_autoscale.planner.fit import Fitter
-from gpu_autoscale.planner.plan import plan
+from gpu_autoscale.planner.plan import Decided, decide, write
 from gpu_autoscale.planner.shapes import accelerator_resources, bring_up_stage, has_accelerators
 
 NO_LIMIT = 100_000  # the most that a GPUPool accepts
@@ -147,7 +147,11 @@ class Analysis:
 
     @cached_property
     def plan(self) -> Plan:
-        return plan(self.snapshot, self.now)
+        return write(*self.decided)
+
+    @cached_property
+    def decided(self) -> Decided:
+        return decide(self.snapshot, self.now)
 
     @cached_property
     def pods_by_node(self) -> Mapping[str, Sequence[Pod]]:

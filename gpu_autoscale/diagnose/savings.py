@@ -6,7 +6,7 @@ from gpu_autoscale.diagnose.analysis import Analysis
 from gpu_autoscale.model.base import Frozen
 from gpu_autoscale.model.pools import Mode, Pool
 from gpu_autoscale.model.text import count, span
-from gpu_autoscale.planner.scale_down.savings import NodeSaving, consolidation_savings
+from gpu_autoscale.planner.disruption.savings import NodeSaving, consolidation_savings
 
 
 class SavedCapacity(Frozen, frozen=True, kw_only=True, rename="camel"):
@@ -32,7 +32,7 @@ class PoolSaving(Frozen, frozen=True, kw_only=True, rename="camel"):
 
 
 def pool_savings(analysis: Analysis) -> list[PoolSaving]:
-    by_pool = consolidation_savings(analysis.snapshot, analysis.now)
+    by_pool = consolidation_savings(*analysis.decided)
     return [_pool_saving(analysis.pools[name], nodes, analysis.now) for name, nodes in by_pool.items()]
 
 

@@ -7,7 +7,7 @@ from gpu_autoscale.model.nodes import Taint
 
 
 class Recheck(Frozen, frozen=True, kw_only=True):
-    """What to read from the API server, not the cache, and pass to `planner.scale_down.recheck` before a decrement."""
+    """What to read from the API server, not the cache, and pass to `planner.removal.recheck` before a decrement."""
 
     machines: tuple[str, ...]  # to be removed
     nodes: tuple[str, ...]  # theirs

@@ -23,6 +23,7 @@ class MachineMemory(Frozen, frozen=True, kw_only=True, rename="camel"):
     furthest_stage: str = ""  # of bring-up, by this machine or one that it replaces; empty once it has been usable
     progress_at: float = 0  # when it reached that stage, or when an update of its node ended
     updating_since: float = 0
+    tainted_since: float = 0  # when its removal taint was first seen
     returning_workload: str = ""  # a digest of the controller whose pod came back to its node after an eviction
     pod_start_timed: bool = False  # its first pod is counted in its group's pod_start
 

@@ -7,17 +7,17 @@ from gpu_autoscale.model.machines import NODE_GROUP_KINDS, Stage
 from gpu_autoscale.model.memory import MachineMemory, Memory, NodeGroupMemory, Scratch
 from gpu_autoscale.model.plan import Step
 from gpu_autoscale.model.snapshot import Snapshot
-from gpu_autoscale.planner.scale_down.phase import ScaleDown
-from gpu_autoscale.planner.scale_down.returning_pods import pods_before_eviction, returning_workload
-from gpu_autoscale.planner.scale_down.steering import Steering
+from gpu_autoscale.planner.disruption.phase import Disruption
+from gpu_autoscale.planner.removal.phase import Removals
 from gpu_autoscale.planner.scale_up.phase import ScaleUp
 from gpu_autoscale.planner.state.cluster import ClusterState, MachineState, NodeGroup
 from gpu_autoscale.planner.state.ownership import last_resize
 from gpu_autoscale.planner.state.pod_starts import observe_pod_starts
+from gpu_autoscale.planner.steering import Steering
 
 
-def remember(state: ClusterState, up: ScaleUp, down: ScaleDown, steering: Steering) -> Memory:
-    observed = {name: _group_memory(group, state, up, down) for name, group in state.groups.items()}
+def remember(state: ClusterState, up: ScaleUp, down: Disruption, removals: Removals, steering: Steering) -> Memory:
+    observed = {name: _group_memory(group, up, down) for name, group in state.groups.items()}
     return Memory(
         groups=_of_unreadable_groups(state.snapshot) | observed,
         refusals=up.refusals,
@@ -28,9 +28,9 @@ def remember(state: ClusterState, up: ScaleUp, down: ScaleDown, steering: Steeri
             chosen_groups=up.chosen_groups,
             unbound_since=up.unbound_since,
             consumers=up.consumers,
-            marked_since=down.marked_since,
-            unmarked_at=down.unmarked_at,
-            pods_before_eviction=pods_before_eviction(state, down.steps),
+            marked_since=removals.marked_since,
+            unmarked_at=removals.unmarked_at,
+            pods_before_eviction=removals.pods_before_eviction,
             steered_at=steering.steered_at,
         ),
     )
@@ -57,15 +57,15 @@ def _of_unreadable_groups(snapshot: Snapshot) -> dict[str, NodeGroupMemory]:
     return {name: memory for name, memory in snapshot.memory.groups.items() if name in names}
 
 
-def _idle_since(machine: MachineState, down: ScaleDown) -> float | None:
+def _idle_since(machine: MachineState, down: Disruption) -> float | None:
     """The clock runs on while an idle node is without its GPUs. Otherwise GPUs that come and go would keep it."""
-    since, node = down.status_of(machine).idle_since, machine.node
+    since, node = down.decision(machine).idle_since, machine.node
     if since is None and machine.stage is Stage.DEGRADED and machine.previous and node:
         return None if machine.gpu_pods or node.cordoned or node.updating else machine.previous.idle_since
     return since
 
 
-def _group_memory(group: NodeGroup, state: ClusterState, up: ScaleUp, down: ScaleDown) -> NodeGroupMemory:
+def _group_memory(group: NodeGroup, up: ScaleUp, down: Disruption) -> NodeGroupMemory:
     pod_starts = observe_pod_starts(group)
     machines = {
         machine.name: MachineMemory(
@@ -81,7 +81,8 @@ def _group_memory(group: NodeGroup, state: ClusterState, up: ScaleUp, down: Scal
             furthest_stage="" if machine.usable_at else machine.furthest_stage,
             progress_at=0 if machine.in_service else machine.progress_at,
             updating_since=machine.updating_since,
-            returning_workload=returning_workload(machine, state.snapshot.memory.scratch),
+            returning_workload=machine.returning_workload,
+            tainted_since=machine.tainted_since,
         )
         for machine in group.machines
     }

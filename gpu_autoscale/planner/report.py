@@ -3,19 +3,20 @@
 from collections.abc import Iterable, Iterator
 
 from gpu_autoscale.model.machines import Stage
-from gpu_autoscale.model.plan import Event, MachineReport, NodeGroupReport, PoolReport
+from gpu_autoscale.model.plan import Event, MachineReport, NodeGroupReport, PoolReport, Verdict
 from gpu_autoscale.model.pools import Mode
 from gpu_autoscale.model.reasons.machines import UpdateOverdue
 from gpu_autoscale.model.reasons.outdated import TemplateAltered
 from gpu_autoscale.model.reasons.pools import AdviseMode
+from gpu_autoscale.planner.disruption.phase import Disruption
 from gpu_autoscale.planner.events import event_on
-from gpu_autoscale.planner.scale_down.phase import ScaleDown
+from gpu_autoscale.planner.scale_up.explain import deserves_an_event
 from gpu_autoscale.planner.scale_up.phase import ScaleUp
 from gpu_autoscale.planner.state.cluster import ClusterState, MachineState, NodeGroup, PoolState
 from gpu_autoscale.planner.state.group_backoff import backoff_reason
 
 
-def pool_reports(state: ClusterState, up: ScaleUp, down: ScaleDown) -> tuple[PoolReport, ...]:
+def pool_reports(state: ClusterState, up: ScaleUp, down: Disruption) -> tuple[PoolReport, ...]:
     return tuple(_pool_report(pool, state, up, down) for pool in state.pools.values())
 
 
@@ -25,12 +26,16 @@ def pool_events(state: ClusterState, reports: Iterable[PoolReport]) -> Iterator[
             yield event_on(state.pools[report.name].spec, reason)
 
 
+def pod_events(verdicts: Iterable[Verdict]) -> Iterator[Event]:
+    return (event_on(each.pod, each.reason) for each in verdicts if deserves_an_event(each))
+
+
 def node_events(state: ClusterState) -> Iterator[Event]:
     for name, health in state.unhealthy_nodes.items():
         yield event_on(state.nodes[name], health.problem)
 
 
-def _pool_report(pool: PoolState, state: ClusterState, up: ScaleUp, down: ScaleDown) -> PoolReport:
+def _pool_report(pool: PoolState, state: ClusterState, up: ScaleUp, down: Disruption) -> PoolReport:
     problems = list(pool.problems)
     if pool.too_many_unhealthy:
         problems.append(pool.too_many_unhealthy)
@@ -54,7 +59,7 @@ def _pool_report(pool: PoolState, state: ClusterState, up: ScaleUp, down: ScaleD
     )
 
 
-def _group_report(group: NodeGroup, state: ClusterState, down: ScaleDown) -> NodeGroupReport:
+def _group_report(group: NodeGroup, state: ClusterState, down: Disruption) -> NodeGroupReport:
     return NodeGroupReport(
         name=group.name,
         replicas=group.replicas,
@@ -65,9 +70,9 @@ def _group_report(group: NodeGroup, state: ClusterState, down: ScaleDown) -> Nod
     )
 
 
-def _machine_report(machine: MachineState, group: NodeGroup, state: ClusterState, down: ScaleDown) -> MachineReport:
-    status = down.status_of(machine)
-    reason = status.blocked_by or status.draining_because or machine.failed_because
+def _machine_report(machine: MachineState, group: NodeGroup, state: ClusterState, down: Disruption) -> MachineReport:
+    decision = down.decision(machine)
+    reason = decision.blocked_by or decision.draining_because or machine.failed_because
     if machine.stage is Stage.FAILED or isinstance(machine.failed_because, UpdateOverdue):
         reason = machine.failed_because
     return MachineReport(
@@ -77,8 +82,8 @@ def _machine_report(machine: MachineState, group: NodeGroup, state: ClusterState
         since=machine.stage_since,
         gpus=_gpus(machine, group),
         gpus_used=machine.gpus_used,
-        idle_since=status.idle_since,
-        remove_at=status.remove_at,
+        idle_since=decision.idle_since,
+        remove_at=decision.remove_at,
         reason=reason,
         outdated=group.is_outdated(machine),
     )

@@ -34,6 +34,12 @@ def workload_digest(pod: Pod) -> str:
     return hashlib.sha256(spec).hexdigest()[:16]
 
 
+def controller_digest(pod: Pod) -> str:
+    """Stands for the pod's controller in the pool's status, which other tenants may read."""
+    kind, name = (pod.owner.kind, pod.owner.name) if pod.owner else ("Pod", pod.name)
+    return hashlib.sha256(f"{pod.namespace}/{kind}/{name}".encode()).hexdigest()[:12]
+
+
 def _lasting_owner(pod: Pod) -> Owner | None:
     owner = pod.owner
     if owner and owner.kind == "Job" and (run := _RUN_OF_CRON_JOB.fullmatch(owner.name)):

@@ -55,7 +55,17 @@ STORED = {
             "resized": {"before": 0, "after": 1, "at": 4},
         }
     },
-    "refusals": [{"workload": "w", "nodeGroup": "whole", "revision": "r", "message": "no", "failures": 1, "failedAt": 1, "until": 9}],
+    "refusals": [
+        {
+            "workload": "w",
+            "nodeGroup": "whole",
+            "revision": "r",
+            "message": "no",
+            "failures": 1,
+            "failedAt": 1,
+            "until": 9,
+        }
+    ],
 }
 
 

@@ -10,7 +10,7 @@ from gpu_autoscale.codec.core.nodes import decode_node
 from gpu_autoscale.codec.core.pods import decode_pod
 from gpu_autoscale.model.nodes import HOSTNAME
 from gpu_autoscale.model.quantities import GPU
-from gpu_autoscale.planner.scale_down.steering import STEERING
+from gpu_autoscale.planner.steering import STEERING
 from gpu_autoscale.simulator.cluster.scoring import NodeInfo, best_nodes
 from tests.tools import binary, until
 

@@ -29,7 +29,7 @@ from gpu_autoscale.model.health import NodeCondition
 from gpu_autoscale.model.nodes import REMOVAL_TAINT, UNHEALTHY_TAINT
 from gpu_autoscale.model.pools import Policy
 from gpu_autoscale.planner.plan import plan
-from gpu_autoscale.planner.scale_down.steering import STEERING
+from gpu_autoscale.planner.steering import STEERING
 from gpu_autoscale.reclaim import reasons as reclaim_reasons
 from gpu_autoscale.reclaim.report import ReclaimReport
 from gpu_autoscale.simulator.replay.comparison import Comparison

@@ -12,7 +12,7 @@ from gpu_autoscale.codec.ours.stored import to_stored
 from gpu_autoscale.model.machines import Removal, Resized
 from gpu_autoscale.model.nodes import REMOVAL_TAINT, UNHEALTHY_TAINT
 from gpu_autoscale.model.pools import Mode
-from gpu_autoscale.planner.scale_down.steering import STEERING
+from gpu_autoscale.planner.steering import STEERING
 from tests.builders import NOW
 from tests.world import run
 

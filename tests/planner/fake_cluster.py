@@ -9,7 +9,7 @@ from gpu_autoscale.model.memory import Memory, Scratch
 from gpu_autoscale.model.nodes import REMOVAL_TAINT
 from gpu_autoscale.model.snapshot import Snapshot
 from gpu_autoscale.planner.plan import plan
-from gpu_autoscale.planner.scale_down.recheck import recheck
+from gpu_autoscale.planner.removal.recheck import recheck
 from gpu_autoscale.simulator.cluster import delete_policy
 from tests import builders
 from tests.builders import NOW

@@ -229,7 +229,9 @@ class InvariantChecker:
     def check_idle(self, plan):
         """With no work left, each pool is at its minimum or says what keeps each node, and nothing is half done."""
         reports = {m.name: m for pool in plan.pools for each in pool.node_groups for m in each.machines}
-        stuck = {each.node_group for pool in plan.pools for each in pool.problems if each.code == "FailedMachinesStay"}
+        stuck = {
+            each.node_group.name for pool in plan.pools for each in pool.problems if each.code == "FailedMachinesStay"
+        }
         for pool in self.cluster.pools.values():
             if any(name in self.world.always_failing for name in pool.node_groups) and (
                 pool.min_nodes or pool.spare_gpus

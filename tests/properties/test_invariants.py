@@ -6,7 +6,9 @@ import pytest
 from msgspec.structs import replace
 
 from gpu_autoscale.planner.backoff import Schedule
-from gpu_autoscale.planner.scale_down import blockers, consent, removal, unhealthy
+from gpu_autoscale.planner.disruption import budget, gate
+from gpu_autoscale.planner.disruption.methods import unhealthy
+from gpu_autoscale.planner.removal import protocol
 from gpu_autoscale.planner.scale_up import evictions, provisioning_requests
 from gpu_autoscale.planner.state import cluster, group_backoff, lifecycle, ownership, remade_machines
 from gpu_autoscale.simulator.cluster.hardware import Fault
@@ -77,9 +79,11 @@ def no_progress(machine, reached, now):
         ),
         pytest.param(provisioning_requests, "could_ever_fit", lambda *_: False, "waits for", id="a busy pool fails"),
         pytest.param(
-            removal, "_lower_replicas", lambda *_: None, "returns to its minimum", id="replicas are never lowered"
+            protocol, "_lower_replicas", lambda *_: None, "returns to its minimum", id="replicas are never lowered"
         ),
-        pytest.param(consent.Consent, "why_not", lambda *_: None, "moves only by consent", id="Jobs are not asked"),
+        pytest.param(
+            budget.WorkloadBudget, "on_jobs", lambda *_: None, "moves only by consent", id="Jobs are not asked"
+        ),
     ],
 )
 def test_a_planner_broken_on_purpose_is_caught(monkeypatch, owner, name, broken, invariant):
@@ -92,8 +96,8 @@ def test_a_planner_broken_on_purpose_is_caught(monkeypatch, owner, name, broken,
     [
         (group_backoff, "_after_unhealthy_nodes", lambda *_: None, "replacement is bounded", "bad MachineSet"),
         (evictions, "KUBELET_EVICTION", Schedule((0,)), "bought once", "disk filler"),
-        (unhealthy, "_removal_time", lambda *_: None, "unhealthy nodes go", "lasting fault"),
-        (blockers, "out_of_service", lambda *_: None, "a quarantined node is theirs", "quarantine"),
+        (unhealthy, "proposals", lambda *_: (), "unhealthy nodes go", "lasting fault"),
+        (gate, "out_of_service", lambda *_: None, "a quarantined node is theirs", "quarantine"),
     ],
     ids=["unhealthy nodes cause no backoff", "evictions cause none", "unhealthy nodes stay", "a quarantine is ignored"],
 )

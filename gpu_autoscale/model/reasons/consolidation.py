@@ -47,7 +47,6 @@ class PodMayNotMove(Reason, frozen=True):
         "JobRetries": "belongs to a Job whose {} does not allow the eviction",
         "ToleratesEveryTaint": "tolerates every taint, so its replacement could come back to the same node",
         "SharedVolume": "shares the ReadWriteOnce claim {} with another pod, which could land on a different node",
-        "SeveralBudgets": "has more than one PodDisruptionBudget, so the API server would refuse to evict it",
     }
 
     def words(self, now: float) -> str:

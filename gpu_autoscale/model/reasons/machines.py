@@ -187,6 +187,7 @@ class HeldByPod(Reason, frozen=True):
         "LocalData": "keeps data on the node",
         "LocalVolume": "uses the node-local volume {}",
         "DisruptionBudget": "is protected by PodDisruptionBudget {}",
+        "SeveralBudgets": "is under PodDisruptionBudgets {}, and the API server evicts no pod that has two",
         "NowhereElse": "fits on no other node",
         "ToleratesRemoval": "tolerates the removal taint, so it could land on the node again",
         "CameBack": "came back to the node after an eviction",

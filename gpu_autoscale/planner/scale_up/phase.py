@@ -2,45 +2,51 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpu_autoscale.model.machines import ON_ITS_WAY
 from gpu_autoscale.model.memory import Backoff
-from gpu_autoscale.model.plan import Event, Resize, Step, Verdict
+from gpu_autoscale.model.plan import Step, Verdict
 from gpu_autoscale.model.pods import Pod
 from gpu_autoscale.model.reasons import Reason, pods
 from gpu_autoscale.planner.deadlines import Deadlines
-from gpu_autoscale.planner.events import event_on
 from gpu_autoscale.planner.fit import Fitter, PodRequirements
-from gpu_autoscale.planner.scale_down.blockers import Blockers
 from gpu_autoscale.planner.scale_up import provisioning_requests
 from gpu_autoscale.planner.scale_up.demand import Placement, pending_pods
 from gpu_autoscale.planner.scale_up.evictions import apply_backoffs, count_evictions
-from gpu_autoscale.planner.scale_up.explain import deserves_an_event, verdicts_on
+from gpu_autoscale.planner.scale_up.explain import verdicts_on
 from gpu_autoscale.planner.scale_up.gangs import group_into_demands
 from gpu_autoscale.planner.scale_up.group_choice import preference
 from gpu_autoscale.planner.scale_up.limits import Limits
-from gpu_autoscale.planner.scale_up.outdated import Replacer
 from gpu_autoscale.planner.scale_up.placement import Placer
-from gpu_autoscale.planner.scale_up.resize import raise_replicas
+from gpu_autoscale.planner.scale_up.resize import Growth, growth_of_groups
 from gpu_autoscale.planner.scale_up.scheduler_feedback import SchedulerFeedback
 from gpu_autoscale.planner.scale_up.spares import spare_demands, spare_problems
 from gpu_autoscale.planner.state.cluster import FOR_GANG, FOR_POD, ClusterState, MachineState, PoolState
 from gpu_autoscale.planner.state.costs import node_costs
 
 
+class Unplaced(NamedTuple):
+    """A pod, or the template of one, that gets no node."""
+
+    pod: Pod
+    demand: str
+    gpus_short: int  # of its gang
+    refused_groups: frozenset[str]
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ScaleUp:
-    nodes_to_add: Mapping[str, int]  # by node group, without zeros
+    growth: Mapping[str, Growth]  # by node group
     verdicts: Mapping[str, Verdict]  # by namespace/name
-    resizes: Sequence[Resize]
-    steps: Sequence[Step]
-    events: Sequence[Event]
+    unplaced: Sequence[Unplaced]
+    answers: Sequence[Step]  # to ProvisioningRequests
     next_deadline: float | None
     spare_problems: Mapping[str, Sequence[Reason]]  # by pool
-    outdated_in_the_way: Mapping[MachineState, Reason]  # for scale-down to remove at once
-    # What scale-down must leave alone:
+    # What is spoken for:
     reserved_for: Mapping[MachineState, str]  # the name of a demand that is counted on the machine
     may_be_bound_to: Mapping[MachineState, str]  # likewise, for a pod that no scheduler has looked at yet
+    only_for_spares: frozenset[MachineState]  # those of `reserved_for` that nothing else is counted on
     awaited_by: Mapping[MachineState, str]  # FOR_POD or FOR_GANG, for such a machine that is still on its way
     placed_pods: Mapping[str, Sequence[Pod]]  # the unbound pods that are counted on each node, by its name
     # What the next plan needs:
@@ -49,6 +55,10 @@ class ScaleUp:
     unbound_since: Mapping[str, float]
     chosen_groups: Mapping[str, str]
     consumers: Mapping[str, Mapping[str, int]]
+
+    @property
+    def nodes_to_add(self) -> dict[str, int]:
+        return {name: each.nodes for name, each in self.growth.items()}
 
     def bought_for(self, machine: MachineState) -> str:
         return self.awaited_by.get(machine, machine.bought_for)
@@ -74,13 +84,13 @@ def scale_up(state: ClusterState) -> ScaleUp:
 
     # 2. Where it goes. A plan with no demand, which is the usual one, models no node at all.
     evictions = count_evictions(state, deadlines)
-    kept_for_gangs, selector = {}, None
+    kept_for_gangs = {}
     if demands:
         feedback.apply_refusals(placements)
         apply_backoffs(evictions, placements, state.now)
         placer = Placer(state, fitter, limits, feedback, deadlines)
         placer.place_all(demands)
-        kept_for_gangs, selector = placer.kept_for_gangs, placer.selector
+        kept_for_gangs = placer.kept_for_gangs
         verdicts += verdicts_on(demands, placer.selector)
     for demand in demands:
         feedback.watch(demand)
@@ -89,36 +99,34 @@ def scale_up(state: ClusterState) -> ScaleUp:
     judged = [placement for placement in placements if not placement.demand.is_unjudged]
     unjudged = [placement for placement in placements if placement.demand.is_unjudged]
     reserved_for = _reserved_machines(judged, nominated, state) | kept_for_gangs
-    placed_pods = _pods_by_node(judged, nominated)
-    replacer = Replacer(state, placements, selector, limits, Blockers(state, placed_pods, deadlines))
-    replacements = replacer.replace_outdated_nodes(reserved_for)
-
-    # 3. What to write.
-    nodes_to_add = {name: nodes for name, nodes in limits.counted.items() if nodes}
-    resizes, steps = raise_replicas(state, nodes_to_add, placements, replacements.added_first)
-    for request in requests:
-        if step := provisioning_requests.answer(request, state, deadlines):
-            steps.append(step)
-    verdicts_by_pod = {verdict.pod.key: replacements.explain(verdict) for verdict in verdicts}
+    for_pods = _reserved_machines((each for each in judged if not each.demand.pool), nominated, state) | kept_for_gangs
+    answers = [provisioning_requests.answer(request, state, deadlines) for request in requests]
     return ScaleUp(
-        nodes_to_add=nodes_to_add,
-        verdicts=verdicts_by_pod,
-        resizes=resizes,
-        steps=steps,
-        events=[event_on(each.pod, each.reason) for each in verdicts_by_pod.values() if deserves_an_event(each)],
+        growth=growth_of_groups(state, +limits.counted, placements),
+        verdicts={verdict.pod.key: verdict for verdict in verdicts},
+        unplaced=[
+            _unplaced(each) for each in judged if each.demand.may_scale_up and not (each.node or each.demand.pool)
+        ],
+        answers=[step for step in answers if step],
         spare_problems={name: spare_problems(pool, spares[name], limits) for name, pool in state.pools.items()},
         next_deadline=deadlines.earliest,
         reserved_for=reserved_for,
         may_be_bound_to=_reserved_machines(unjudged, (), state),
-        outdated_in_the_way=replacements.removed_first,
+        only_for_spares=frozenset(reserved_for.keys() - for_pods.keys()),
         awaited_by=_awaited_machines(placements),
-        placed_pods=placed_pods,
+        placed_pods=_pods_by_node(judged, nominated),
         refusals=feedback.refusals,
         evictions=evictions,
         unbound_since=feedback.unbound_since,
         chosen_groups={placement.pod.key: placement.node.group_name for placement in placements if placement.node},
         consumers={each.request.uid: each.consumers for each in requests},
     )
+
+
+def _unplaced(placement: Placement) -> Unplaced:
+    demand = placement.demand
+    gpus_short = demand.shortfall.gpus_short if demand.shortfall else 0
+    return Unplaced(placement.pod, demand.name, gpus_short, placement.refused_groups)
 
 
 def _not_yet_judged(requirements: PodRequirements) -> Verdict:

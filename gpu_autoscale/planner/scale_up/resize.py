@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from gpu_autoscale.model.actions import WriteNodeGroup
 from gpu_autoscale.model.plan import Resize, Step
+from gpu_autoscale.model.pods import Pod
 from gpu_autoscale.model.reasons import Reason
 from gpu_autoscale.model.reasons.pods import TriggeredScaleUp
 from gpu_autoscale.model.reasons.pools import BelowMinimum, BelowSpare, PodsWaiting, ScaledUp
@@ -16,34 +18,36 @@ from gpu_autoscale.planner.state.cluster import ClusterState, NodeGroup, PoolSta
 from gpu_autoscale.planner.state.ownership import next_resize
 
 
-def raise_replicas(
-    state: ClusterState,
-    nodes_to_add: Mapping[str, int],
-    placements: Iterable[Placement],
-    replacements: Mapping[str, Reason],
-) -> tuple[list[Resize], list[Step]]:
-    """Every change that is wanted, and the writes for those that may be made now."""
+class Growth(NamedTuple):
+    nodes: int
+    reason: Reason
+    pods: Sequence[Pod] = ()  # that wait for the new nodes
+
+
+def growth_of_groups(
+    state: ClusterState, nodes_to_add: Mapping[str, int], placements: Iterable[Placement]
+) -> dict[str, Growth]:
     on_new_nodes: dict[str, list[Placement]] = defaultdict(list)
     for placement in placements:
         if placement.node and placement.node.availability is Availability.NEW:
             on_new_nodes[placement.node.group_name].append(placement)
+    growth = {}
+    for name, nodes in nodes_to_add.items():
+        own, pool = on_new_nodes[name], state.pools[state.groups[name].pool_name]
+        growth[name] = Growth(nodes, _reason(own, pool), [each.pod for each in own if each.demand.real_pods])
+    return growth
+
+
+def raise_replicas(state: ClusterState, growth: Mapping[str, Growth]) -> tuple[list[Resize], list[Step]]:
+    """Every change that is wanted, and the writes for those that may be made now."""
     resizes, steps = [], []
     for pool in state.pools.values():
         for group in pool.groups:
-            if group.name not in nodes_to_add:
-                continue
-            resize = Resize(
-                pool=pool.name,
-                node_group=group.ref,
-                before=group.replicas,
-                after=group.replicas + nodes_to_add[group.name],
-                reason=replacements.get(group.name) or _reason(on_new_nodes[group.name], pool),
-                advised_because=group.advice_only_reason,
-            )
-            resizes.append(resize)
-            # Raising replicas before a scale-down has settled would keep the machine that was marked for deletion.
-            if group.writable and not group.spec.removal and not group.scaling_down:
-                steps.append(_write(resize, group, pool, on_new_nodes[group.name], state.now))
+            if wanted := growth.get(group.name):
+                resizes.append(group.resize(wanted.nodes, wanted.reason))
+                # Raising replicas before a scale-down has settled would keep the machine that was marked for deletion.
+                if group.writable and not group.spec.removal and not group.scaling_down:
+                    steps.append(_write(resizes[-1], group, pool, wanted.pods, state.now))
     return resizes, steps
 
 
@@ -56,7 +60,7 @@ def _reason(placements: Sequence[Placement], pool: PoolState) -> Reason:
     return BelowSpare(pool.spec.spare_gpus) if placements else BelowMinimum(pool.min_nodes, pool.window)
 
 
-def _write(resize: Resize, group: NodeGroup, pool: PoolState, placements: Sequence[Placement], now: float) -> Step:
+def _write(resize: Resize, group: NodeGroup, pool: PoolState, pods: Sequence[Pod], now: float) -> Step:
     write = WriteNodeGroup(
         name=group.name,
         kind=group.spec.kind,
@@ -67,5 +71,5 @@ def _write(resize: Resize, group: NodeGroup, pool: PoolState, placements: Sequen
     )
     triggered = TriggeredScaleUp(pool.name, group.ref, resize.before, resize.after)
     events = [event_on(pool.spec, ScaledUp(group.ref, resize.before, resize.after, resize.reason))]
-    events += [event_on(placement.pod, triggered) for placement in placements if placement.demand.real_pods]
+    events += [event_on(pod, triggered) for pod in pods]
     return Step((write,), tuple(events))

@@ -14,7 +14,7 @@ from gpu_autoscale.model.health import HealthMemory, NodeHealth
 from gpu_autoscale.model.machines import IN_SERVICE, ON_ITS_WAY, GroupRef, Machine, NodeGroupSpec, Stage
 from gpu_autoscale.model.memory import Backoff, Contest, MachineMemory, NodeGroupMemory, Spend, TemplateMemory
 from gpu_autoscale.model.nodes import Node
-from gpu_autoscale.model.plan import StageTime, Totals
+from gpu_autoscale.model.plan import Resize, StageTime, Totals
 from gpu_autoscale.model.pods import Pod
 from gpu_autoscale.model.pools import READY_TIMEOUT, Mode, Pool, TimeWindow
 from gpu_autoscale.model.reasons import Reason
@@ -48,10 +48,12 @@ class MachineState(Frozen, frozen=True, kw_only=True, eq=False):
     just_became_usable: bool = False
     bought_for: str = ""  # cleared once it runs work
     failure: str = ""  # the stage in which it was given up
-    remade: int = 0  # these four are as in MachineMemory
+    remade: int = 0  # these six are as in MachineMemory
     furthest_stage: str = ""
     progress_at: float = 0
     updating_since: float = 0
+    tainted_since: float = 0
+    returning_workload: str = ""
     failed_because: Reason | None = None  # why it will never, or no longer, count as capacity
     health: NodeHealth | None = None  # None while its node is healthy
     health_memory: HealthMemory | None = None
@@ -80,6 +82,19 @@ class MachineState(Frozen, frozen=True, kw_only=True, eq=False):
     @property
     def has_removal_taint(self) -> bool:
         return self.node is not None and self.node.has_removal_taint
+
+    @property
+    def pods_to_evict(self) -> list[Pod]:
+        """DaemonSet and static pods go with their node, and a pod that is already terminating needs no eviction."""
+        return [pod for pod in self.pods if not pod.part_of_node and not pod.deleting]
+
+    @property
+    def gpu_pods_to_evict(self) -> list[Pod]:
+        return [pod for pod in self.gpu_pods if not pod.deleting]
+
+    @property
+    def is_busy(self) -> bool:
+        return self.in_service and not self.failed_because and bool(self.gpu_pods_to_evict)
 
 
 class NodeGroup(Frozen, frozen=True, kw_only=True, eq=False):
@@ -149,6 +164,16 @@ class NodeGroup(Frozen, frozen=True, kw_only=True, eq=False):
     def scaling_down(self) -> bool:
         """Replicas have been lowered, and the group's controller has yet to delete a Machine."""
         return self.live_machines > self.replicas and not self.spec.rolling_out
+
+    def resize(self, change: int, reason: Reason) -> Resize:
+        return Resize(
+            pool=self.pool_name,
+            node_group=self.ref,
+            before=self.replicas,
+            after=self.replicas + change,
+            reason=reason,
+            advised_because=self.advice_only_reason,
+        )
 
     def is_outdated(self, machine: MachineState) -> bool:
         """Made before the template's size, zone, labels or taints changed. A new boot image does not count."""

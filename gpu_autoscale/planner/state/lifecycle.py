@@ -26,6 +26,7 @@ from gpu_autoscale.planner.shapes import bring_up_stage
 from gpu_autoscale.planner.state.cluster import LOST, ClusterObjects, MachineState, NodeGroup
 from gpu_autoscale.planner.state.progress import timeout_of, with_progress, with_update_clock
 from gpu_autoscale.planner.state.remade_machines import inherit_from_replaced, provider_failure, unseen_failure
+from gpu_autoscale.planner.state.returning_pods import returning_workload
 
 CREATION_TIMEOUT = 60  # seconds in which a controller creates the Machines for raised replicas
 
@@ -72,7 +73,7 @@ def _from_resource(resource: Machine, group: NodeGroup, objects: ClusterObjects)
                 gpus_used += gpus
             if not pod.part_of_node:
                 gpu_pods.append(pod)
-    return MachineState(
+    machine = MachineState(
         name=resource.name,
         group_name=group.name,
         resource=resource,
@@ -90,7 +91,10 @@ def _from_resource(resource: Machine, group: NodeGroup, objects: ClusterObjects)
         furthest_stage=previous.furthest_stage if previous else "",
         progress_at=previous.progress_at if previous else 0,
         updating_since=previous.updating_since if previous else 0,
+        tainted_since=((previous and previous.tainted_since) or objects.now) if node and node.has_removal_taint else 0,
     )
+    returning = returning_workload(machine, objects.snapshot.memory.scratch)
+    return replace(machine, returning_workload=returning) if returning else machine
 
 
 def _offered_gpus(node: Node, objects: ClusterObjects) -> int:

@@ -15,7 +15,7 @@ from gpu_autoscale.model.nodes import Node
 from gpu_autoscale.model.plan import Plan, Step
 from gpu_autoscale.model.pods import Pod
 from gpu_autoscale.planner.plan import plan
-from gpu_autoscale.planner.scale_down.steering import WRITES_PER_PLAN
+from gpu_autoscale.planner.steering import WRITES_PER_PLAN
 from gpu_autoscale.simulator.cluster.api_server import SimulatedCluster
 from gpu_autoscale.simulator.replay.full_nodes import FullNodes
 from gpu_autoscale.simulator.replay.scaler import BATCH_SECONDS, SimulatedScaler

@@ -13,7 +13,7 @@ from gpu_autoscale.model.memory import Memory
 from gpu_autoscale.model.plan import Event, Plan, Step
 from gpu_autoscale.model.selectors import selects
 from gpu_autoscale.planner.plan import plan
-from gpu_autoscale.planner.scale_down.recheck import recheck
+from gpu_autoscale.planner.removal.recheck import recheck
 from gpu_autoscale.simulator.cluster.api_server import SimulatedCluster
 from gpu_autoscale.simulator.cluster.clock import Timer
 

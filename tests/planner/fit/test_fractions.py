@@ -5,7 +5,7 @@ from gpu_autoscale.model.gpu_stack import GPU_COUNT, GPU_MEMORY
 from gpu_autoscale.model.pods import GpuFraction, Owner
 from gpu_autoscale.model.quantities import GPU
 from gpu_autoscale.model.reasons import misfits
-from gpu_autoscale.planner.scale_down.consent import why_never_moved
+from gpu_autoscale.planner.disruption.gate import why_never_moved
 from tests.builders import node, pending_pod, pod
 from tests.planner.fake_cluster import FakeCluster
 from tests.planner.fit.fitting import fitter_of, on_new, on_node, shape

@@ -2,10 +2,10 @@ import pytest
 
 from gpu_autoscale.model.actions import Evict
 from gpu_autoscale.model.machines import ProviderError
-from gpu_autoscale.planner.scale_down.batch import EVICTION_TIMEOUT
+from gpu_autoscale.planner.disruption.batch import EVICTION_TIMEOUT
 from tests.builders import NOW, machine, machine_set, pending_pod, pod, pool
+from tests.planner.disruption.builders import IDLE, cpu_pod, idle_node
 from tests.planner.fake_cluster import FakeCluster
-from tests.planner.scale_down.builders import IDLE, cpu_pod, idle_node
 
 
 def abandoned_scale_up(delete_policy):

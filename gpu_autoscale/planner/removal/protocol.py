@@ -2,8 +2,9 @@
 
     taint the nodes -> record the intent -> mark the Machines -> wait -> evict -> recheck and lower replicas -> settle
 
-A node that is consolidated is tainted and drained of its GPU pods first. It gets no intent and no mark until it is
-empty, so the group's controller cannot take it too early, and a long grace period holds up no other machine.
+A node with GPU pods to move, or with pods that a PodDisruptionBudget lets go only in turn, is tainted and drained
+first. It gets no intent and no mark until then, so the group's controller cannot take it too early, and a long wait
+holds up no other machine.
 
 A group that cannot be told which Machine to delete gets no marks, and its replicas are lowered only to zero.
 
@@ -11,7 +12,7 @@ Cancelling rewrites the intent first, so that a write of replicas still in fligh
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from gpu_autoscale.model.actions import Action, Evict, MarkMachine, Recheck, SetTaints, WriteNodeGroup
 from gpu_autoscale.model.base import Frozen
@@ -23,10 +24,8 @@ from gpu_autoscale.model.reasons import Reason, machines
 from gpu_autoscale.model.reasons.consolidation import EvictedToConsolidate
 from gpu_autoscale.model.reasons.pools import ScaledDown
 from gpu_autoscale.planner.deadlines import Deadlines
+from gpu_autoscale.planner.disruption.decision import IN_USE, REMOVAL_WAIT, Decision, Decisions
 from gpu_autoscale.planner.events import event_on
-from gpu_autoscale.planner.scale_down.blockers import pods_to_evict
-from gpu_autoscale.planner.scale_down.moves import gpu_pods_to_move
-from gpu_autoscale.planner.scale_down.status import REMOVAL_WAIT, RemovalStatus
 from gpu_autoscale.planner.state import ownership
 from gpu_autoscale.planner.state.cluster import ClusterState, MachineState, NodeGroup
 
@@ -42,7 +41,7 @@ class RemovalProgress(Frozen, frozen=True, kw_only=True):
 def advance(
     group: NodeGroup,
     removing: Removing,
-    statuses: Mapping[MachineState, RemovalStatus],
+    decisions: Decisions,
     state: ClusterState,
     deadlines: Deadlines,
 ) -> RemovalProgress:
@@ -51,7 +50,7 @@ def advance(
     intent = group.spec.removal
     if intent and intent.lowered:
         return RemovalProgress(step=_settle(group, intent, now))
-    if step := _undo(group, removing, statuses):
+    if step := _undo(group, removing, decisions):
         return RemovalProgress(step=step, unmarked=any(isinstance(each, MarkMachine) for each in step.actions))
     if not removing:
         return RemovalProgress()
@@ -66,25 +65,22 @@ def advance(
     return RemovalProgress(step=_evict(removing) or _lower_replicas(group, removing, now), marked_since=marked_since)
 
 
-def drain(group: NodeGroup, statuses: Mapping[MachineState, RemovalStatus], state: ClusterState) -> list[Step]:
-    """Taint each of the group's machines that is being consolidated, and later evict its GPU pods."""
-    steps = []
-    for machine, status in statuses.items():
-        if status.draining_because is None or machine.group_name != group.name:
+def drain(group: NodeGroup, decisions: Decisions, state: ClusterState) -> Iterator[Step]:
+    """Taint each of the group's machines that is to be drained, and later evict its pods."""
+    for machine in group.machines:
+        decision = decisions.get(machine, IN_USE)
+        if not (decision.draining_because and machine.node and group.pool):
             continue
-        assert machine.node and group.pool and group.pool.consolidate_after is not None
         if not machine.has_removal_taint:
-            started = event_on(machine.node, machines.RemovalStarted(status.draining_because))
-            steps.append(Step(tuple(_set_removal_taint([machine], present=True)), (started,)))
-        elif status.evict_gpu_pods:
-            reason = EvictedToConsolidate(machine.node.name, group.pool.name, group.pool.consolidate_after)
-            # The widest go first, so that their replacements reach the scheduler while there is most room.
-            pods = sorted(gpu_pods_to_move(machine), key=state.gpus_of, reverse=True)
-            steps += [Step((Evict(pod.namespace, pod.name, pod.uid),), (event_on(pod, reason),)) for pod in pods]
-    return steps
+            started = event_on(machine.node, machines.RemovalStarted(decision.draining_because))
+            yield Step(tuple(_set_removal_taint([machine], present=True)), (started,))
+        moved = EvictedToConsolidate(machine.node.name, group.pool.name, group.pool.consolidate_after or 0)
+        for pod in decision.evict:
+            reason = moved if state.gpus_of(pod) else machines.EvictedFromIdleNode(pod.node)
+            yield Step((Evict(pod.namespace, pod.name, pod.uid),), (event_on(pod, reason),))
 
 
-def _undo(group: NodeGroup, removing: Removing, statuses: Mapping[MachineState, RemovalStatus]) -> Step | None:
+def _undo(group: NodeGroup, removing: Removing, decisions: Decisions) -> Step | None:
     """Take the intent, the delete mark and the removal taint off whatever is not being removed."""
     intent, names = group.spec.removal, {machine.name for machine in removing}
     actions: list[Action] = []
@@ -99,21 +95,21 @@ def _undo(group: NodeGroup, removing: Removing, statuses: Mapping[MachineState, 
         for machine in spared
         if machine.resource and machine.resource.marked
     ]
-    draining = {machine for machine, status in statuses.items() if status.draining_because}
+    draining = {each for each in spared if group.writable and decisions.get(each, IN_USE).draining_because}
     tainted = [machine for machine in spared if machine.has_removal_taint and machine not in draining]
     actions += _set_removal_taint(tainted, present=False)
     if not actions:
         return None
     events = tuple(
-        event_on(machine.node, machines.RemovalCancelled(_why_spared(machine, group, statuses.get(machine))))
+        event_on(machine.node, machines.RemovalCancelled(_why_spared(machine, group, decisions.get(machine))))
         for machine in tainted
         if machine.node
     )
     return Step(tuple(actions), events)
 
 
-def _why_spared(machine: MachineState, group: NodeGroup, status: RemovalStatus | None) -> Reason | None:
-    blocker = status.blocked_by if status else None
+def _why_spared(machine: MachineState, group: NodeGroup, decision: Decision | None) -> Reason | None:
+    blocker = decision.blocked_by if decision else None
     if machine.gpu_pods:
         return blocker or machines.RunsGpuWork(machine.gpu_pods[0].key)
     return group.advice_only_reason or blocker
@@ -162,7 +158,7 @@ def _nodeless_go_first(group: NodeGroup, removing: Removing) -> bool:
 
 
 def _evict(removing: Removing) -> Step | None:
-    pods = [pod for machine in removing for pod in pods_to_evict(machine)]
+    pods = [pod for machine in removing for pod in machine.pods_to_evict]
     if not pods:
         return None
     evictions = tuple(Evict(pod.namespace, pod.name, pod.uid) for pod in pods)

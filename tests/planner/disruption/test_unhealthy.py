@@ -2,7 +2,7 @@ import pytest
 
 from gpu_autoscale.model.machines import Stage
 from gpu_autoscale.model.pools import Mode
-from gpu_autoscale.planner.scale_down.steering import STEERING
+from gpu_autoscale.planner.steering import STEERING
 from tests.builders import NOW, machine_set, pending_pod, pod, pool
 from tests.planner.fake_cluster import BROUGHT_UP, FakeCluster
 from tests.planner.unhealthy import DAY, evict, flap, is_tainted, lose_one_gpu, offer, reject, report_fault

@@ -20,52 +20,51 @@ from gpu_autoscale.model.plan import Event
 from gpu_autoscale.model.pools import Mode
 from gpu_autoscale.model.reasons import Reason
 from gpu_autoscale.model.reasons import consolidation as reasons
-from gpu_autoscale.model.reasons.machines import HeldByPod, KeptForMinimum
+from gpu_autoscale.model.reasons.machines import HeldByPod
 from gpu_autoscale.planner.backoff import FAILED_MOVE
-from gpu_autoscale.planner.deadlines import Deadlines
+from gpu_autoscale.planner.disruption.decision import REMOVAL_WAIT, Decision
+from gpu_autoscale.planner.disruption.gate import why_never_moved, wrong_machine_could_go
+from gpu_autoscale.planner.disruption.judge import Judge
 from gpu_autoscale.planner.events import event_on
-from gpu_autoscale.planner.scale_down.batch import hazard
-from gpu_autoscale.planner.scale_down.consent import why_never_moved, workload_of
-from gpu_autoscale.planner.scale_down.moves import (
-    MOST_FAILED_SEARCHES,
-    Moves,
-    Statuses,
-    gpu_pods_to_move,
-    nodes_above_minimum,
-)
-from gpu_autoscale.planner.scale_down.status import REMOVAL_WAIT, RemovalStatus
-from gpu_autoscale.planner.scale_up.phase import ScaleUp
-from gpu_autoscale.planner.state.cluster import ClusterState, MachineState, NodeGroup, PoolState
+from gpu_autoscale.planner.state.cluster import MachineState, NodeGroup, PoolState
+from gpu_autoscale.planner.state.costs import node_costs
+from gpu_autoscale.planner.workloads import controller_digest
 
 MOST_CLOCKS = 100  # in a pool. They are stored in its status, and only one node can go at a time.
 MOST_REMEMBERED_WORKLOADS = 500  # by a node group. It bounds the pool's status: at this many, no drain starts.
+# A node whose pods fit nowhere is tried against every other. To bound a plan's time, a pool's search ends at this many.
+MOST_FAILED_SEARCHES = 100
 _NO_MEMORY = ConsolidationMemory()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Consolidation:
-    statuses: Statuses  # of the machines that are being drained, or have just been given up
     memory: Mapping[str, ConsolidationMemory]  # by node group
     events: Sequence[Event]
     due_at: Mapping[MachineState, float]  # for each node whose pods fit elsewhere
     postponed: Mapping[MachineState, Reason]  # why one that is due is not drained
 
 
-def consolidate(
-    state: ClusterState, up: ScaleUp, statuses: Statuses, moves: Moves, deadlines: Deadlines
-) -> Consolidation:
-    """`statuses` are those of the idle and failed machines."""
-    return _Consolidator(state, up, statuses, moves, deadlines).run()
+def candidates(pool: PoolState, judge: Judge) -> list[MachineState]:
+    """The busy nodes whose removal would save money, if there may be room for their pods. The best come first."""
+    free_gpus, most_free = sum(judge.room.free_gpus), max(judge.room.free_gpus, default=0)
+    groups = [group for group in pool.groups if group.mode is not Mode.GROW_ONLY and group.hourly_price != 0]
+    found = [
+        machine
+        for group in groups
+        for machine in group.machines
+        if machine.gpus_used <= free_gpus and machine.is_busy
+        if max(map(judge.state.gpus_of, machine.gpu_pods_to_evict)) <= most_free
+    ]
+    costs = node_costs(pool.groups)
+    # The fewest pods to disturb, then the highest price.
+    return sorted(found, key=lambda m: (len(m.gpu_pods), -costs[m.group_name].price, m.gpus_used, m.name))
 
 
-class _Consolidator:
-    def __init__(
-        self, state: ClusterState, up: ScaleUp, statuses: Statuses, moves: Moves, deadlines: Deadlines
-    ) -> None:
-        self._state, self._up, self._idle, self._moves, self._deadlines = state, up, statuses, moves, deadlines
-        self._now = state.now
-        self._memory = {name: self._unexpired_memory(group) for name, group in state.groups.items()}
-        self._statuses: dict[MachineState, RemovalStatus] = {}
+class Consolidator:
+    def __init__(self, judge: Judge) -> None:
+        self._judge, self._state, self._deadlines, self._now = judge, judge.state, judge.deadlines, judge.state.now
+        self._memory = {name: self._unexpired_memory(group) for name, group in self._state.groups.items()}
         self._events: list[Event] = []
         self._due_at: dict[MachineState, float] = {}
         self._postponed: dict[MachineState, Reason] = {}
@@ -79,13 +78,8 @@ class _Consolidator:
             if pool.spec.consolidate_after is not None:
                 due = self._run_clocks(pool, pool.spec.consolidate_after)
                 self._start_drain(pool, due, pool.spec.consolidate_after)
-        return Consolidation(
-            statuses=self._statuses,
-            memory={name: memory for name, memory in self._memory.items() if memory != _NO_MEMORY},
-            events=self._events,
-            due_at=self._due_at,
-            postponed=self._postponed,
-        )
+        memory = {name: memory for name, memory in self._memory.items() if memory != _NO_MEMORY}
+        return Consolidation(memory=memory, events=self._events, due_at=self._due_at, postponed=self._postponed)
 
     def _unexpired_memory(self, group: NodeGroup) -> ConsolidationMemory:
         """Without the clocks, which `_run_clocks` carries over for the nodes that still qualify."""
@@ -110,56 +104,53 @@ class _Consolidator:
         """Times how long each node's pods have fitted elsewhere, and returns the nodes that are due, best first."""
         due = []
         timed = failed = 0
-        for machine in self._moves.candidates(pool):
+        for machine in candidates(pool, self._judge):
             if timed == MOST_CLOCKS or failed == MOST_FAILED_SEARCHES:
                 break
-            group, pods = self._state.group_of(machine), gpu_pods_to_move(machine)
-            if not _may_consolidate(group) or machine in self._statuses or any(map(why_never_moved, pods)):
+            group, pods = self._state.group_of(machine), machine.gpu_pods_to_evict
+            if not _may_consolidate(group) or machine in self._judge.decisions or any(map(why_never_moved, pods)):
                 continue
-            if not self._moves.fits_elsewhere(machine):
+            if self._judge.room.reserve(machine):
                 failed += 1
                 continue
+            self._judge.room.release(machine)
             timed += 1
             since = (group.previous.consolidation or _NO_MEMORY).movable_since.get(machine.name, self._now)
             self._remember(group.name, movable_since={**self._memory[group.name].movable_since, machine.name: since})
             # A pod that came to the node later has not been able to move for as long as the others.
             self._due_at[machine] = max(since, *(max(pod.started, pod.created) for pod in pods)) + after
-            self._deadlines.add(self._due_at[machine])
-            if self._now >= self._due_at[machine]:
+            if self._deadlines.passed(self._due_at[machine]):
                 due.append(machine)
         return due
 
     def _start_drain(self, pool: PoolState, due: Sequence[MachineState], after: float) -> None:
         if not due or any(self._memory[group.name].drain for group in pool.groups):
             return
-        pool_must_wait = self._why_pool_waits(pool)
+        pool_must_wait = self._why_pool_waits(pool, due[0])
         for machine in due:
-            if self._moves.is_destination(machine):
+            if self._judge.room.is_destination(machine):
                 continue
-            reason = pool_must_wait or self._why_node_waits(machine) or self._moves.reserve_room(machine)
+            reason = pool_must_wait or self._why_node_waits(machine) or self._judge.room.reserve(machine)
             if reason:
                 self._postponed[machine] = reason
                 continue
-            group, pods = self._state.group_of(machine), gpu_pods_to_move(machine)
+            group, pods = self._state.group_of(machine), machine.gpu_pods_to_evict
             bound = self._bound_pods_by_workload()
             # After its grace period a pod is gone. Its controller may then wait before it makes another: a Job's
             # waits for up to 10 minutes, which is half of the default readyTimeout.
             deadline = self._now + REMOVAL_WAIT + max(pod.grace_seconds for pod in pods) + group.ready_timeout / 2
-            workloads = {workload: bound[workload] for workload in map(workload_of, pods)}
+            workloads = {workload: bound[workload] for workload in map(controller_digest, pods)}
             drain = Drain(machine=machine.name, since=self._now, deadline=deadline, workloads=workloads)
             self._keep_draining(machine, drain, after)
             return
 
-    def _why_pool_waits(self, pool: PoolState) -> Reason | None:
+    def _why_pool_waits(self, pool: PoolState, machine: MachineState) -> Reason | None:
         backoff_until = max((b.until for g in pool.groups if (b := self._memory[g.name].backoff)), default=0)
-        if self._now < backoff_until:
-            self._deadlines.add(backoff_until)
+        if not self._deadlines.passed(backoff_until):
             return reasons.ConsolidationInBackoff(backoff_until)
-        if waiting := [each for each in self._up.verdicts.values() if each.is_demand and each.pool == pool.name]:
+        if waiting := [each for each in self._judge.up.verdicts.values() if each.is_demand and each.pool == pool.name]:
             return reasons.PodsWaitForPool(len(waiting))
-        if nodes_above_minimum(pool, self._idle) <= 0:
-            return KeptForMinimum(pool.min_nodes, pool.window)
-        return None
+        return self._judge.pools[pool.name].on_minimum([machine])
 
     def _why_node_waits(self, machine: MachineState) -> Reason | None:
         group = self._state.group_of(machine)
@@ -167,26 +158,29 @@ class _Consolidator:
         if len(own) >= MOST_REMEMBERED_WORKLOADS:
             self._deadlines.add(min(own.values()))
             return reasons.ConsolidationInBackoff(min(own.values()))
-        for pod in gpu_pods_to_move(machine):
-            until = max(memory.left_alone_until.get(workload_of(pod), 0) for memory in self._memory.values())
+        for pod in machine.gpu_pods_to_evict:
+            until = max(memory.left_alone_until.get(controller_digest(pod), 0) for memory in self._memory.values())
             if until:
                 self._deadlines.add(until)
                 return reasons.MovedRecently(pod.key, until)
-        return self._moves.why_held(machine) or self._why_not_evict(machine)
+        return self._judge.gate.on_node(machine) or self._why_not_evict(machine)
 
     def _why_not_evict(self, machine: MachineState) -> Reason | None:
         """Checked before the node is tainted, and again in each plan until its pods are evicted."""
+        # No pod is moved off a node that could not be removed afterwards.
+        judge, group = self._judge, self._state.group_of(machine)
+        due = {machine, *(each for each in group.machines if judge.decision(each).due_because)}
         return (
-            self._moves.why_pods_stay(machine)
-            or self._moves.idle_node_that_fits(machine, self._idle)
-            or self._hazard(machine)
+            judge.objection_of_pods(machine) or self._idle_node_that_fits(machine) or wrong_machine_could_go(group, due)
         )
 
-    def _hazard(self, machine: MachineState) -> Reason | None:
-        """No pod is moved off a node that could not be removed afterwards."""
-        group = self._state.group_of(machine)
-        due = [each for each in group.machines if each in self._idle and self._idle[each].due_because]
-        return hazard(group, [machine, *due])
+    def _idle_node_that_fits(self, machine: MachineState) -> Reason | None:
+        """A node of any pool that is about to be removed, and that a replacement would keep alive instead."""
+        for idle, decision in self._judge.decisions.items():
+            leaving = idle.node if decision.remove_at and idle.stage is Stage.IDLE else None
+            if leaving and any(self._judge.room.could_take(leaving, pod) for pod in machine.gpu_pods_to_evict):
+                return reasons.EmptyNodeWouldTakePods(idle.node_name)
+        return None
 
     # Following a drain
 
@@ -199,41 +193,40 @@ class _Consolidator:
             return
         if after is None or not _may_consolidate(group) or not machine.in_service:
             self._remember(group.name, drain=None)
-            if machine.in_service and machine not in self._idle:
-                self._statuses[machine] = RemovalStatus(blocked_by=reasons.ConsolidationOff())
+            if machine.in_service and machine not in self._judge.decisions:
+                self._judge.keep(machine, reasons.ConsolidationOff())
             return
 
         bound = self._bound_pods_by_workload(leaving_out=machine.node_name)
-        replaced = not gpu_pods_to_move(machine) and all(bound[each] >= pods for each, pods in drain.workloads.items())
+        replaced = not machine.gpu_pods_to_evict and all(bound[each] >= pods for each, pods in drain.workloads.items())
         if reason := self._why_give_up(machine, drain):
             self._give_up(machine, drain, reason, after, pods_were_replaced=replaced)
         elif replaced and not machine.gpu_pods:
             self._deadlines.add(drain.deadline)
-            status = self._idle.get(machine, RemovalStatus())
-            self._statuses[machine] = replace(status, due_because=reasons.Consolidated(machine.node_name))
+            self._judge.remove(machine, reasons.Consolidated(machine.node_name))
         else:
             self._keep_draining(machine, drain, after)
 
     def _why_give_up(self, machine: MachineState, drain: Drain) -> Reason | None:
-        if machine in self._idle and self._idle[machine].blocked_by:  # it is empty by now, and something keeps it
-            return self._idle[machine].blocked_by
-        if reason := self._moves.why_held(machine):
+        judge = self._judge
+        # It has a decision if it is empty by now.
+        if reason := judge.decision(machine).blocked_by or judge.gate.on_node(machine):
             return reason
         if drain.tainted_at and not machine.has_removal_taint:
             return reasons.RemovalTaintLifted()
         if self._now >= drain.deadline:
             return reasons.MoveTimedOut(machine.node_name)
-        pods = gpu_pods_to_move(machine)
+        pods = machine.gpu_pods_to_evict
         for pod in pods:
-            if pod.created > drain.since or workload_of(pod) not in drain.workloads:
+            if pod.created > drain.since or controller_digest(pod) not in drain.workloads:
                 return HeldByPod(pod.key, "JustArrived")
         if not pods:
             return None
         if drain.evicting:
             # Our own evictions have used up budgets by now. The Eviction API enforces them for the pods that are left.
-            return self._moves.why_no_consent(machine) or self._moves.reserve_room(machine)
+            return judge.gate.on_pods(machine) or judge.workloads.on_jobs(machine) or judge.room.reserve(machine)
         pool = self._state.pools[self._state.group_of(machine).pool_name]
-        return self._why_pool_waits(pool) or self._why_not_evict(machine) or self._moves.reserve_room(machine)
+        return self._why_pool_waits(pool, machine) or self._why_not_evict(machine) or self._judge.room.reserve(machine)
 
     def _keep_draining(self, machine: MachineState, drain: Drain, after: float) -> None:
         if machine.has_removal_taint and not drain.tainted_at:
@@ -245,10 +238,13 @@ class _Consolidator:
         # Recorded before the wait, so that it is in the pool's status by the time that a pod is evicted.
         self._leave_alone(machine.group_name, drain, until=drain.deadline + after)
         self._deadlines.add(drain.deadline)
-        self._statuses[machine] = RemovalStatus(
-            idle_since=self._idle[machine].idle_since if machine in self._idle else None,
+        # The widest go first, so that their replacements reach the scheduler while there is most room.
+        pods = sorted(machine.gpu_pods_to_evict, key=self._state.gpus_of, reverse=True)
+        self._judge.workloads.spend(pods)
+        self._judge.decisions[machine] = Decision(
+            idle_since=self._judge.decision(machine).idle_since,
             draining_because=reasons.Consolidating(machine.node_name, after),
-            evict_gpu_pods=drain.evicting,
+            evict=tuple(pods) if drain.evicting else (),
         )
 
     def _give_up(
@@ -256,7 +252,7 @@ class _Consolidator:
     ) -> None:
         group = self._state.group_of(machine)
         # If it is empty, its idle clock starts afresh. That gives a late replacement the time to come back to it.
-        self._statuses[machine] = RemovalStatus(blocked_by=reason)
+        self._judge.decisions[machine] = Decision(blocked_by=reason)
         self._remember(group.name, drain=None)
         self._deadlines.plan_again_at_once()  # to start its clocks
         if not drain.evicting or pods_were_replaced or group.pool is None:
@@ -271,7 +267,7 @@ class _Consolidator:
     def _bound_pods_by_workload(self, leaving_out: str = "") -> Counter[str]:
         """Of the workloads that may be moved. A replacement is known by making up its workload's number again."""
         return Counter(
-            workload_of(pod)
+            controller_digest(pod)
             for node, pods in self._state.pods_by_node.items()
             if node != leaving_out
             for pod in pods

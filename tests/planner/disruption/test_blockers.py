@@ -3,9 +3,9 @@ import pytest
 from gpu_autoscale.model.pods import DisruptionBudget
 from gpu_autoscale.model.snapshot import Unreadable
 from gpu_autoscale.model.storage import Storage, Volume, VolumeClaim
-from gpu_autoscale.planner.scale_down.blockers import LOOK_FOR_ROOM_EVERY
+from gpu_autoscale.planner.disruption.room import LOOK_AGAIN_EVERY
 from tests.builders import NOW, node, pending_pod, pod
-from tests.planner.scale_down.builders import IDLE, cpu_pod, idle_node
+from tests.planner.disruption.builders import IDLE, cpu_pod, idle_node
 
 
 @pytest.mark.parametrize(("pods", "replicas"), [(2, {}), (3, {"whole": 1})])
@@ -30,7 +30,7 @@ def test_an_unreadable_pod_keeps_only_its_own_node():
 def test_every_pod_must_fit_elsewhere_and_room_is_looked_for_again():
     cluster = idle_node().add(cpu_pod("first", cpu=30), cpu_pod("second", cpu=30)).settle()
     assert cluster.reports["a"].reason.words(NOW) == "pod team/second fits on no other node"
-    assert cluster.plan.wake_at == NOW + LOOK_FOR_ROOM_EVERY
+    assert cluster.plan.wake_at == NOW + LOOK_AGAIN_EVERY
 
 
 def test_a_node_that_stays_does_not_use_up_the_room_that_another_needs():

@@ -7,11 +7,11 @@ from gpu_autoscale.model.pods import DisruptionBudget, Owner
 from gpu_autoscale.model.pools import Mode
 from gpu_autoscale.model.snapshot import Unreadable
 from gpu_autoscale.model.storage import Storage, Volume, VolumeClaim
-from gpu_autoscale.planner.scale_down.recheck import recheck
-from gpu_autoscale.planner.scale_down.removal import REMOVAL_WAIT
+from gpu_autoscale.planner.removal.protocol import REMOVAL_WAIT
+from gpu_autoscale.planner.removal.recheck import recheck
 from tests.builders import GPU_TAINT, NOW, machine, machine_set, pending_pod, pod, pool
+from tests.planner.disruption.builders import DAY, IDLE, cpu_pod, idle_node, with_failed_machine
 from tests.planner.fake_cluster import FakeCluster
-from tests.planner.scale_down.builders import DAY, IDLE, cpu_pod, idle_node, with_failed_machine
 
 
 def test_removal_is_taint_intent_mark_wait_lower():

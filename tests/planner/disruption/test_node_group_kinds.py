@@ -5,10 +5,10 @@ from msgspec.structs import replace
 
 from gpu_autoscale.model.actions import MarkMachine, RecordUsable
 from gpu_autoscale.model.machines import NODE_GROUP_KINDS, ProviderError
-from gpu_autoscale.planner.scale_down.recheck import recheck
+from gpu_autoscale.planner.removal.recheck import recheck
 from tests.builders import NOW, machine, machine_set, pending_pod, pod, pool
+from tests.planner.disruption.builders import DAY, IDLE
 from tests.planner.fake_cluster import FakeCluster
-from tests.planner.scale_down.builders import DAY, IDLE
 
 READY = 1200
 

@@ -3,8 +3,8 @@ from gpu_autoscale.model.machines import ProviderError, Stage
 from gpu_autoscale.model.memory import Memory
 from gpu_autoscale.model.pools import Mode
 from tests.builders import NOW, machine, machine_set, pending_pod, pod, pool
+from tests.planner.disruption.builders import DAY, IDLE, idle_node, with_failed_machine
 from tests.planner.fake_cluster import FakeCluster
-from tests.planner.scale_down.builders import DAY, IDLE, idle_node, with_failed_machine
 
 
 def test_a_grow_only_pool_removes_a_failed_machine_only_if_it_has_no_node():

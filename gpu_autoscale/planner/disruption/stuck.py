@@ -1,10 +1,15 @@
 """Say when a node group's failed machines cannot be removed. They count towards maxNodes, and may be billed."""
 
 from gpu_autoscale.model.machines import Stage
-from gpu_autoscale.model.reasons.machines import AnotherMachineCouldGo, FailedMachinesStay, RemadeTooFast
-from gpu_autoscale.model.reasons.pools import Settling
+from gpu_autoscale.model.reasons.machines import (
+    AnotherMachineCouldGo,
+    FailedMachinesStay,
+    OnlyScalesToZero,
+    RemadeTooFast,
+    RollingOut,
+)
 from gpu_autoscale.planner.deadlines import Deadlines
-from gpu_autoscale.planner.scale_down.batch import RemovalBatch
+from gpu_autoscale.planner.disruption.decision import Decisions
 from gpu_autoscale.planner.state.cluster import NodeGroup
 
 STUCK_AFTER = 60  # seconds; a hazard often passes sooner
@@ -12,13 +17,16 @@ TOO_MANY_REMAKES = 5
 
 
 def why_failed_machines_stay(
-    group: NodeGroup, batch: RemovalBatch, now: float, deadlines: Deadlines
+    group: NodeGroup, decisions: Decisions, now: float, deadlines: Deadlines
 ) -> FailedMachinesStay | None:
     if not group.writable:
         return None
-    for machine, hazard in batch.blocked.items():
+    for machine in group.machines:
+        hazard = decisions[machine].blocked_by if machine in decisions else None
+        if not isinstance(hazard, RollingOut | OnlyScalesToZero | AnotherMachineCouldGo):
+            continue
         # In the moment between a deletion and its replacement, any other machine could go.
-        passing = isinstance(hazard, Settling) or (isinstance(hazard, AnotherMachineCouldGo) and not machine.resource)
+        passing = isinstance(hazard, AnotherMachineCouldGo) and not machine.resource
         if machine.stage is Stage.FAILED and not passing:
             deadline = machine.stage_since + STUCK_AFTER
             deadlines.add(deadline)

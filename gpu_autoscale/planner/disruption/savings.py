@@ -7,14 +7,12 @@ from collections import Counter
 
 from gpu_autoscale.model.base import Frozen
 from gpu_autoscale.model.reasons import Reason
-from gpu_autoscale.model.snapshot import Snapshot
 from gpu_autoscale.planner.deadlines import Deadlines
-from gpu_autoscale.planner.scale_down.blockers import Blockers
-from gpu_autoscale.planner.scale_down.moves import MOST_FAILED_SEARCHES, Moves, nodes_above_minimum
-from gpu_autoscale.planner.scale_down.phase import ScaleDown, scale_down
-from gpu_autoscale.planner.scale_up.phase import scale_up
-from gpu_autoscale.planner.state.cluster import MachineState
-from gpu_autoscale.planner.state.observe import observe
+from gpu_autoscale.planner.disruption.judge import Judge
+from gpu_autoscale.planner.disruption.methods import consolidation
+from gpu_autoscale.planner.disruption.phase import Disruption, judge_unused_machines
+from gpu_autoscale.planner.scale_up.phase import ScaleUp
+from gpu_autoscale.planner.state.cluster import ClusterState, MachineState
 
 
 class NodeSaving(Frozen, frozen=True, kw_only=True):
@@ -30,34 +28,27 @@ class NodeSaving(Frozen, frozen=True, kw_only=True):
     postponed_by: Reason | None
 
 
-def consolidation_savings(snapshot: Snapshot, now: float) -> dict[str, list[NodeSaving]]:
+def consolidation_savings(state: ClusterState, up: ScaleUp, down: Disruption) -> dict[str, list[NodeSaving]]:
     """By pool. The nodes could all be emptied together: no two count on the same room."""
-    state = observe(snapshot, now)
-    up = scale_up(state)
-    down = scale_down(state, up)
-    moves = Moves(state, up, Blockers(state, up.placed_pods, Deadlines(now)))
-
-    candidates = [(pool, each) for pool in state.pools.values() for each in moves.candidates(pool)]
+    judge = Judge(state, up, Deadlines(state.now))
+    judge_unused_machines(judge)
+    found = [(pool, each) for pool in state.pools.values() for each in consolidation.candidates(pool, judge)]
+    candidates = [(pool, machine) for pool, machine in found if not judge.gate.on_node(machine)]
     draining = {machine for _, machine in candidates if _is_draining(machine, down)}
-    blockers = {
-        machine: None if machine in draining else moves.why_pods_stay(machine)
-        for _, machine in candidates
-        if not moves.why_held(machine)
-    }
+    blockers = {each: None if each in draining else judge.objection_of_pods(each) for _, each in candidates}
     # The room goes first to the nodes that are being emptied, and then to those that could be as things stand.
-    candidates.sort(key=lambda pair: (pair[1] not in draining, blockers.get(pair[1]) is not None))
+    candidates.sort(key=lambda pair: (pair[1] not in draining, blockers[pair[1]] is not None))
 
     savings: dict[str, list[NodeSaving]] = {name: [] for name in state.pools}
     failed_searches: Counter[str] = Counter()
-    above_minimum = {name: nodes_above_minimum(pool, down.statuses) for name, pool in state.pools.items()}
     for pool, machine in candidates:
-        if machine not in blockers or len(savings[pool.name]) >= above_minimum[pool.name]:
+        budget = judge.pools[pool.name]
+        if budget.on_minimum([machine]) or judge.room.is_destination(machine):
             continue
-        if moves.is_destination(machine) or failed_searches[pool.name] == MOST_FAILED_SEARCHES:
-            continue
-        if moves.reserve_room(machine):
+        if failed_searches[pool.name] >= consolidation.MOST_FAILED_SEARCHES or judge.room.reserve(machine):
             failed_searches[pool.name] += 1
             continue
+        budget.count_as_gone([machine])
         saving = NodeSaving(
             node=machine.node_name,
             gpus=machine.gpus,
@@ -72,6 +63,6 @@ def consolidation_savings(snapshot: Snapshot, now: float) -> dict[str, list[Node
     return savings
 
 
-def _is_draining(machine: MachineState, down: ScaleDown) -> bool:
+def _is_draining(machine: MachineState, down: Disruption) -> bool:
     """A plan that nobody carries out, such as the advisor's, drains nothing."""
-    return machine.has_removal_taint and down.status_of(machine).draining_because is not None
+    return machine.has_removal_taint and down.decision(machine).draining_because is not None

@@ -16,7 +16,6 @@ from gpu_autoscale.model.plan import Step
 from gpu_autoscale.model.pods import Pod
 from gpu_autoscale.model.pools import Mode
 from gpu_autoscale.planner.deadlines import Deadlines
-from gpu_autoscale.planner.scale_down.phase import ScaleDown
 from gpu_autoscale.planner.state.cluster import ClusterState, MachineState, PoolState
 from gpu_autoscale.planner.state.costs import node_costs
 
@@ -35,7 +34,7 @@ class Steering:
     next_deadline: float | None
 
 
-def steer(state: ClusterState, down: ScaleDown) -> Steering:
+def steer(state: ClusterState, removals: Sequence[Step]) -> Steering:
     """Also taints a node that rejects its pods, and lifts our taints from nodes that no longer need them."""
     deadlines = Deadlines(state.now)
     steered_at = {name: at for name, at in state.snapshot.memory.scratch.steered_at.items() if name in state.pools}
@@ -56,7 +55,7 @@ def steer(state: ClusterState, down: ScaleDown) -> Steering:
         elif wanted != current:
             regraded.append(pool.name)
         grades |= wanted
-    writes = list(_taint_writes(grades, state, down))
+    writes = list(_taint_writes(grades, state, removals))
     if len(writes) <= WRITES_PER_PLAN:  # otherwise the pool stays due, and the next plan goes on
         steered_at |= dict.fromkeys(regraded, state.now)
     return Steering([Step((write,)) for write in writes[:WRITES_PER_PLAN]], steered_at, deadlines.earliest)
@@ -185,9 +184,9 @@ def _needs_unhealthy_taint(node: Node, state: ClusterState) -> bool:
     return machine is not None and state.group_of(machine).writable
 
 
-def _taint_writes(grades: Mapping[str, int], state: ClusterState, down: ScaleDown) -> Iterator[SetTaints]:
+def _taint_writes(grades: Mapping[str, int], state: ClusterState, removals: Sequence[Step]) -> Iterator[SetTaints]:
     # A second write to one node would fail on its resourceVersion.
-    written = {action.node for step in down.steps for action in step.actions if isinstance(action, SetTaints)}
+    written = {action.node for step in removals for action in step.actions if isinstance(action, SetTaints)}
     for node in state.nodes.values():
         wanted = STEERING[: grades.get(node.name, 0)]
         if _needs_unhealthy_taint(node, state):

@@ -4,7 +4,7 @@ from gpu_autoscale.model.actions import SetTaints
 from gpu_autoscale.model.base import FrozenMap
 from gpu_autoscale.model.nodes import Taint
 from gpu_autoscale.model.pools import Mode
-from gpu_autoscale.planner.scale_down.steering import STEERING, WRITES_PER_PLAN
+from gpu_autoscale.planner.steering import STEERING, WRITES_PER_PLAN
 from tests.builders import GPU_TAINT, NOW, machine_set, pending_pod, pod, pool
 from tests.planner.fake_cluster import FakeCluster
 

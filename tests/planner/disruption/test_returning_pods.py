@@ -3,7 +3,7 @@ import pytest
 from gpu_autoscale.model.actions import Evict
 from gpu_autoscale.model.pods import Owner, Toleration
 from gpu_autoscale.model.reasons.machines import HeldByPod
-from gpu_autoscale.planner.scale_down.recheck import recheck
+from gpu_autoscale.planner.removal.recheck import recheck
 from tests.builders import node, pod, pool
 from tests.planner.fake_cluster import FakeCluster
 

@@ -1,0 +1,1 @@
+"""The causes for which a node may be removed. Each only proposes."""

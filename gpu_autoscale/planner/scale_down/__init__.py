@@ -1,1 +1,0 @@
-"""Which nodes go, and how they are removed without losing work."""
