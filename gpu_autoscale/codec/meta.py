@@ -1,6 +1,6 @@
 """What every Kubernetes object has: metadata, conditions, times, quantities and label selectors."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -125,6 +125,11 @@ def encode_condition(condition: Condition) -> dict[str, Any]:
         "message": one_line(condition.message)[:LONGEST_MESSAGE],
         "lastTransitionTime": format_time(condition.since),
     }
+
+
+def unmet_message(conditions: Iterable[WireCondition], types: Container[str]) -> str:
+    """That of the first such condition which is False."""
+    return next((each.message[:500] for each in conditions if each.type in types and each.status == "False"), "")
 
 
 def requirements(expressions: list[Expression]) -> Selector:

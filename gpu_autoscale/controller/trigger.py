@@ -11,10 +11,12 @@ from gpu_autoscale.cluster.clock import uptime
 from gpu_autoscale.codec import kinds
 from gpu_autoscale.codec.kinds import Kind
 from gpu_autoscale.codec.ours.pools import PoolRecord
+from gpu_autoscale.model.machines import Stage
 from gpu_autoscale.model.nodes import Node
 from gpu_autoscale.model.plan import Plan
 from gpu_autoscale.model.pods import Pod
-from gpu_autoscale.model.reasons.machines import HeldByPod
+from gpu_autoscale.model.reasons.consolidation import PodMayNotMove
+from gpu_autoscale.model.reasons.machines import HeldByPod, HeldByVolume
 from gpu_autoscale.model.snapshot import Snapshot
 from gpu_autoscale.planner.fit.gpu_use import may_use_gpus
 from gpu_autoscale.planner.shapes import accelerator_resources
@@ -67,7 +69,10 @@ class Trigger:
         machines = [machine for pool in plan.pools for each in pool.node_groups for machine in each.machines]
         self._nodes = frozenset(machine.node for machine in machines if machine.node)
         self._is_accelerator = accelerator_resources(snapshot.pools, snapshot.node_groups)
-        held = any(isinstance(machine.reason, HeldByPod) for machine in machines)
+        held = any(
+            isinstance(machine.blocked_by, HeldByPod | HeldByVolume | PodMayNotMove) or machine.stage is Stage.FENCED
+            for machine in machines
+        )
         consolidations = [each.consolidation for each in plan.memory.groups.values() if each.consolidation]
         consolidating = any(each.movable_since or each.drain for each in consolidations)
         self._waiting = held or consolidating or bool(plan.verdicts or snapshot.provisioning_requests)

@@ -26,6 +26,7 @@ from gpu_autoscale.model.reasons import (
     warm,
 )
 from gpu_autoscale.model.reasons.spot import SpotNodeLost
+from gpu_autoscale.model.storage import SAFE_TO_LOSE
 
 _NOTHING = wait("Nothing: it needs no help.")
 
@@ -85,11 +86,24 @@ def _volume_elsewhere(reason: misfits.VolumeElsewhere) -> Advice:
 def _held_by_pod(reason: machines.HeldByPod) -> Advice:
     if reason.cause == "ToleratesRemoval":
         return act(f"Give each toleration of pod {reason.pod} a key, so that it does not tolerate every taint.")
-    if reason.cause == "CameBack":
+    if reason.cause in ("CameBack", "Pinned"):
         return act(f"Take out of the template of pod {reason.pod} what ties it to this node, such as a nodeName.")
+    if reason.cause in ("DisruptionBudget", "SeveralBudgets", "NotEvicted"):
+        namespace = reason.pod.partition("/")[0]
+        return act(
+            f"Give pod {reason.pod} one budget that allows an eviction, or move it.", f"oc get pdb -n {namespace}"
+        )
     return act(
         f"Move or end pod {reason.pod}. If it is safe to evict, annotate it "
         'cluster-autoscaler.kubernetes.io/safe-to-evict: "true". A taint on the pool keeps such pods off.'
+    )
+
+
+def _held_by_volume(reason: machines.HeldByVolume) -> Advice:
+    namespace, _, name = reason.claim.partition("/")
+    return act(
+        "Move the data and delete the claim. Or, if its owner can do without the data, they can say so on the claim.",
+        f"oc annotate pvc {name} -n {namespace} {SAFE_TO_LOSE}=true",
     )
 
 
@@ -119,6 +133,11 @@ def _contested(reason: pools.ReplicasContested) -> Advice:
 
 
 def _at_maximum(reason: pools.PoolAtMaximum) -> Advice:
+    if reason.because:
+        return act(
+            "See what becomes of the node that is of no use, or raise spec.maxNodes.",
+            f"{PLUGIN} why pool/{reason.pool}",
+        )
     text = "Wait for a GPU pod to end, or raise spec.maxNodes." if reason.max_nodes else "Raise spec.maxNodes from 0."
     return act(text, _edit(reason.pool))
 
@@ -168,9 +187,14 @@ _BY_REASONS: dict[tuple[type[Reason], ...], Advice | Callable[[Any], Advice]] = 
         consolidation.MovedRecently,
         consolidation.PodsWaitForPool,
         consolidation.EmptyNodeWouldTakePods,
+        consolidation.SpareWouldBeTaken,
+        consolidation.AnotherNodeIsLeaving,
         consolidation.ConsolidationInBackoff,
     ): wait("Wait. The node is consolidated afterwards, if its pods still fit elsewhere."),
     (consolidation.PodMayNotMove,): act("Leave it, unless the pod's owner agrees that it may be restarted elsewhere."),
+    (consolidation.MoveSavedNothing, consolidation.MovesKeepFailing): act(
+        "Read the pool's Events, and check its minimum and spare capacity. An edit of the pool lets it try again."
+    ),
     (consolidation.MoveTimedOut, consolidation.ConsolidationFailed): act(
         "Look at the Events of the evicted pods' workloads, to see why they were not replaced."
     ),
@@ -229,7 +253,9 @@ _BY_REASONS: dict[tuple[type[Reason], ...], Advice | Callable[[Any], Advice]] = 
     (pools.Settling,): wait("Wait for the node group to finish its last change."),
     (machines.ProviderFailed,): lambda r: _provider(r.kind, _describe(r)),
     (machines.BringUpTimedOut,): lambda r: act(f"Look at {machines.WHERE_TO_LOOK[r.stage]}.", f"{PLUGIN} doctor"),
-    (machines.ReplacesFailedMachine, machines.NodeLost): wait("Nothing: it is replaced if a pod still needs it."),
+    (machines.ReplacesFailedMachine, machines.NodeLost, machines.NodeDead): wait(
+        "Nothing: it is replaced if a pod still needs it."
+    ),
     (machines.DeletedDuringBringUp,): lambda r: act(
         "Look at the Events of the deleted Machine. If a MachineHealthCheck deleted it for being slow, raise its "
         "nodeStartupTimeout.",
@@ -253,6 +279,19 @@ _BY_REASONS: dict[tuple[type[Reason], ...], Advice | Callable[[Any], Advice]] = 
     ),
     (machines.OnlyScalesToZero,): wait("Nothing. Several small node groups in one pool would give nodes back sooner."),
     (machines.FailedMachinesStay,): _failed_machines_stay,
+    (machines.ScaleDownBlocked,): lambda r: advice_on(r.because),
+    (machines.StoppedGrowing,): lambda r: act(
+        "Find out why it failed, and why it stays. An edit of the pool or the template lets the group try again.",
+        api_named(r.node_group.kind).describe_command(r.machine),
+    ),
+    (machines.DeletionStuck,): lambda r: act(
+        "Clear what holds up its drain: a PodDisruptionBudget, a pod that does not end, or a lifecycle hook.",
+        _describe(r),
+    ),
+    (machines.NodeUnreachable,): lambda r: act(
+        "Check the instance at the provider. If it is dead, delete its Machine: until then its pods keep their GPUs.",
+        f"oc describe node {r.node}",
+    ),
     (machines.RemadeTooFast,): act(
         "Pause the MachineHealthCheck for a minute, with the annotation cluster.x-k8s.io/paused. A Machine API "
         "MachineSet whose deletePolicy is Random or Newest does not have this problem."
@@ -279,6 +318,7 @@ _BY_REASONS: dict[tuple[type[Reason], ...], Advice | Callable[[Any], Advice]] = 
     (machines.OnHold,): wait(f"To let it go sooner, use `{PLUGIN} release`."),
     (machines.ScaleDownDisabled,): act("Remove that annotation to let it go."),
     (machines.HeldByPod,): _held_by_pod,
+    (machines.HeldByVolume,): _held_by_volume,
     (pods.StandsInForPod,): lambda r: wait(f"Nothing. Ask about pod {r.pod} instead."),
     (machines.AnotherMachineCouldGo, machines.MarkedMachineStayed): lambda r: act(
         f"Look at machine {r.machine}, and clear its error or delete mark.", _describe(r)

@@ -11,7 +11,9 @@ class Recheck(Frozen, frozen=True, kw_only=True):
 
     machines: tuple[str, ...]  # to be removed
     nodes: tuple[str, ...]  # theirs
-    leaving: frozenset[str] = frozenset()  # UIDs of terminating pods without GPUs, and of the GPU validators
+    leaving: frozenset[str] = (
+        frozenset()
+    )  # UIDs of terminating pods without GPUs, the GPU validators, and a dead node's pods
 
 
 class WriteNodeGroup(Frozen, frozen=True, kw_only=True):

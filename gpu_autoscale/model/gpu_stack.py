@@ -5,6 +5,7 @@ from gpu_autoscale.model.pods import Toleration
 from gpu_autoscale.model.quantities import GPU
 
 NFD = "feature.node.kubernetes.io/"
+USUAL_NAMESPACE = "nvidia-gpu-operator"
 GPU_PRESENT = "nvidia.com/gpu.present"
 PRODUCT = "nvidia.com/gpu.product"
 GPU_COUNT, GPU_MEMORY = "nvidia.com/gpu.count", "nvidia.com/gpu.memory"  # the memory of one, in MiB
@@ -73,6 +74,10 @@ class GpuStack(Frozen, frozen=True, kw_only=True, cache_hash=True):
     sandbox_workloads: bool = False
     default_workload: str = "container"
     slicer: bool = False  # the Dynamic Accelerator Slicer is installed
+
+    def is_platform(self, namespace: str) -> bool:
+        """Whether the namespace is OpenShift's, Kubernetes' or the GPU Operator's, and so no team's."""
+        return namespace.startswith(("openshift-", "kube-")) or namespace == (self.namespace or USUAL_NAMESPACE)
 
     def is_for_vms(self, labels: Labels) -> bool:
         """Whether the operator gives the GPUs of a node with these labels to virtual machines, and not to pods."""

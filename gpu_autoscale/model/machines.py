@@ -7,6 +7,7 @@ from gpu_autoscale.model.nodes import Taint
 
 HIVE = "Hive"  # as `NodeGroupSpec.managed_by`. It manages the MachineSets of ROSA and OpenShift Dedicated.
 INTERRUPTIBLE = "machine.openshift.io/interruptible-instance"  # the Machine API's label for a spot node
+VIRTUAL_PLATFORMS = ("AWS", "Azure", "GCP", "IBMCloud", "KubeVirt", "Nutanix", "OpenStack", "PowerVS", "VSphere")
 
 
 class Stage(StrEnum):
@@ -56,6 +57,14 @@ class ProviderError(Frozen, frozen=True):
     message: str
 
 
+class Instance(StrEnum):
+    """What the provider says of a Machine's instance."""
+
+    UNKNOWN = ""  # it may be running
+    STOPPED = "stopped"
+    GONE = "gone"
+
+
 class Machine(Frozen, frozen=True, kw_only=True):
     name: str
     node_group: str = ""
@@ -65,7 +74,10 @@ class Machine(Frozen, frozen=True, kw_only=True):
     provider_id: str = ""
     template: str = ""  # fingerprint, comparable with its node group's
     error: ProviderError | None = None  # it has failed, or the provider cannot create it
+    instance: Instance = Instance.UNKNOWN
     deleting: bool = False
+    deleting_since: float = 0
+    deletion_waits_for: str = ""  # in the words of its controller
     marked: bool = False  # carries our delete mark
     goes_first: bool = False  # someone else's mark, or an error reason, ties with our mark
     usable_at: float = 0  # annotation gpu-autoscale.io/usable-at
@@ -86,7 +98,7 @@ class Template(Frozen, frozen=True, kw_only=True, cache_hash=True):
     """What a node group says about the machines it will make."""
 
     fingerprint: str = ""
-    platform: str = ""  # AWS, Azure, GCP, VSphere, IBMCloud or BareMetal
+    platform: str = ""  # BareMetal, one of VIRTUAL_PLATFORMS, or empty for one that we do not know
     instance_type: str = ""
     region: str = ""
     zone: str = ""  # as in a node's label
@@ -100,6 +112,19 @@ class Template(Frozen, frozen=True, kw_only=True, cache_hash=True):
     gpus: int | None = None  # likewise
     attached_gpu: str = ""  # the cloud's name for GPUs that are added to an ordinary instance type
     hints: Hints = Hints()
+
+    @property
+    def virtual(self) -> bool:
+        """Whether it is known that giving a machine back wipes nobody's physical host."""
+        return self.platform in VIRTUAL_PLATFORMS
+
+
+def platform_of(kind: str) -> str:
+    """From the kind of a provider's spec or machine template, such as Metal3MachineTemplate."""
+    lower = kind.lower().replace("ibmvpc", "ibmcloud").replace("ibmpowervs", "powervs")
+    if lower.startswith(("baremetal", "metal3", "agent")):
+        return "BareMetal"
+    return next((each for each in VIRTUAL_PLATFORMS if lower.startswith(each.lower())), "")
 
 
 class Removal(Frozen, frozen=True):

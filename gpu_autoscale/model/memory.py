@@ -23,7 +23,11 @@ class MachineMemory(Frozen, frozen=True, kw_only=True, rename="camel"):
     furthest_stage: str = ""  # of bring-up, by this machine or one that it replaces; empty once it has been usable
     progress_at: float = 0  # when it reached that stage, or when an update of its node ended
     updating_since: float = 0
+    stopped_since: float = 0  # when its instance was first seen stopped
     tainted_since: float = 0  # when its removal taint was first seen
+    turn_since: float = 0  # when it became the one node that its pool replaces or empties at a time
+    blocked_since: float = 0  # since when something has kept it from a scale-down
+    eviction_failed: bool = False
     returning_workload: str = ""  # a digest of the controller whose pod came back to its node after an eviction
     pod_start_timed: bool = False  # its first pod is counted in its group's pod_start
 
@@ -59,6 +63,9 @@ class Drain(Frozen, frozen=True, kw_only=True, rename="camel"):
     workloads: Mapping[str, int]  # how many bound pods each had before, by a digest of its controller
     tainted_at: float = 0  # when its removal taint was first seen
     evicting: bool = False
+    pools: tuple[str, ...] | None = None  # its own, and those where its pods could land; "" is no pool, and None any
+    nodes: int = 0  # that were to stay in those pools when it began
+    gpus: int = 0  # that were in use there
 
 
 class ConsolidationMemory(Frozen, frozen=True, kw_only=True, rename="camel"):

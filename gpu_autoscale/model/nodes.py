@@ -53,6 +53,7 @@ class Taint(Frozen, frozen=True, rename="camel"):
 
 
 REMOVAL_TAINT = Taint(f"{DOMAIN}/removing")
+SHUT_DOWN = "node.cloudprovider.kubernetes.io/shutdown"  # the key of the taint for a stopped instance
 UNHEALTHY_TAINT = Taint(f"{DOMAIN}/unhealthy")
 
 
@@ -66,6 +67,7 @@ class Node(Frozen, frozen=True, kw_only=True):
     capacity: Resources = EMPTY
     allocatable: Resources = EMPTY
     ready: bool = True
+    silent_since: float = 0  # when its kubelet was last found to have stopped reporting; 0 while it reports
     cordoned: bool = False
     updating: bool = False  # the Machine Config Operator or a driver upgrade is at work on it
     pressure: NodeCondition | None = None
@@ -79,3 +81,8 @@ class Node(Frozen, frozen=True, kw_only=True):
     @property
     def has_removal_taint(self) -> bool:
         return any(taint.key == REMOVAL_TAINT.key for taint in self.taints)
+
+    @property
+    def soft_taints(self) -> int:
+        """The scheduler prefers the node with the fewest."""
+        return len([taint for taint in self.taints if taint.effect == "PreferNoSchedule"])

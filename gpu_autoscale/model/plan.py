@@ -70,6 +70,7 @@ class MachineReport(Frozen, frozen=True, kw_only=True):
     idle_since: float | None = None
     remove_at: float | None = None
     reason: Reason | None = None  # what holds it, or why it failed
+    blocked_by: Reason | None = None  # what holds it, even if it has failed
     outdated: bool = False  # made before its node group's template changed
 
 

@@ -130,6 +130,10 @@ class Pod(Frozen, frozen=True, kw_only=True):
     static: bool = False
     local_data: bool = False  # hostPath, or emptyDir on disk, that no annotation gives up
     safe_to_evict: bool | None = None
+    may_use_gpus_unseen: bool = False  # by the NVIDIA RuntimeClass, or in a privileged container
+    as_daemon: bool = False  # it has no GPUs, and says that it goes with its node as a DaemonSet's pod does
+    pinned: bool = False  # it was created with a nodeName, and so would its replacement be
+    prefers_spread: bool = False  # by a preferred anti-affinity, or a topology spread that may be broken
     grace_seconds: int = 30  # terminationGracePeriodSeconds
 
     @property
@@ -142,6 +146,10 @@ class Pod(Frozen, frozen=True, kw_only=True):
         return (
             self.static or (self.owner is not None and self.owner.kind in ("DaemonSet", "Node")) or self.validates_gpus
         )
+
+    @property
+    def goes_with_node(self) -> bool:
+        return self.as_daemon or self.part_of_node
 
 
 class DisruptionBudget(Frozen, frozen=True, kw_only=True):

@@ -13,6 +13,9 @@ ZONE_LABELS = {
     "failure-domain.beta.kubernetes.io/zone": "topology.kubernetes.io/zone",
     "failure-domain.beta.kubernetes.io/region": "topology.kubernetes.io/region",
 }
+# How the topology keys of local-disk drivers end: kubernetes.io/hostname, topology.topolvm.io/node, openebs.io/nodeid.
+NODE_KEYS = ("/hostname", "/node", "/nodename", "/nodeid", "metadata.name")
+SAFE_TO_LOSE = "gpu-autoscale.io/safe-to-lose"
 
 
 class VolumeClaim(Frozen, frozen=True, kw_only=True):
@@ -24,6 +27,8 @@ class VolumeClaim(Frozen, frozen=True, kw_only=True):
     access_modes: frozenset[str] = frozenset()
     selected_node: str = ""  # its volume is being made for this node
     deleting: bool = False
+    ephemeral: bool = False  # it was made for one pod, and is deleted with that
+    safe_to_lose: bool = False  # its owner says so
 
 
 class Volume(Frozen, frozen=True, kw_only=True):
@@ -35,6 +40,7 @@ class Volume(Frozen, frozen=True, kw_only=True):
     size: int = 0
     access_modes: frozenset[str] = frozenset()
     available: bool = False  # no claim has it yet
+    bound: bool = False
     reserved_for: str = ""  # namespace/name of the one claim that may have it
 
 

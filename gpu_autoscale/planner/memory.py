@@ -7,6 +7,7 @@ from gpu_autoscale.model.machines import NODE_GROUP_KINDS, Stage
 from gpu_autoscale.model.memory import MachineMemory, Memory, NodeGroupMemory, Scratch
 from gpu_autoscale.model.plan import Step
 from gpu_autoscale.model.snapshot import Snapshot
+from gpu_autoscale.planner.disruption import stuck
 from gpu_autoscale.planner.disruption.phase import Disruption
 from gpu_autoscale.planner.removal.phase import Removals
 from gpu_autoscale.planner.scale_up.phase import ScaleUp
@@ -17,7 +18,7 @@ from gpu_autoscale.planner.steering import Steering
 
 
 def remember(state: ClusterState, up: ScaleUp, down: Disruption, removals: Removals, steering: Steering) -> Memory:
-    observed = {name: _group_memory(group, up, down) for name, group in state.groups.items()}
+    observed = {name: _group_memory(group, up, down, state.now) for name, group in state.groups.items()}
     return Memory(
         groups=_of_unreadable_groups(state.snapshot) | observed,
         refusals=up.refusals,
@@ -65,7 +66,7 @@ def _idle_since(machine: MachineState, down: Disruption) -> float | None:
     return since
 
 
-def _group_memory(group: NodeGroup, up: ScaleUp, down: Disruption) -> NodeGroupMemory:
+def _group_memory(group: NodeGroup, up: ScaleUp, down: Disruption, now: float) -> NodeGroupMemory:
     pod_starts = observe_pod_starts(group)
     machines = {
         machine.name: MachineMemory(
@@ -82,7 +83,11 @@ def _group_memory(group: NodeGroup, up: ScaleUp, down: Disruption) -> NodeGroupM
             progress_at=0 if machine.in_service else machine.progress_at,
             updating_since=machine.updating_since,
             returning_workload=machine.returning_workload,
+            stopped_since=machine.stopped_since,
             tainted_since=machine.tainted_since,
+            turn_since=down.turns.get(machine, 0),
+            blocked_since=stuck.blocked_since(machine, now) if stuck.blocker_of(machine, down.decision(machine)) else 0,
+            eviction_failed=stuck.eviction_failed(machine, down.decision(machine)),
         )
         for machine in group.machines
     }

@@ -5,9 +5,11 @@ from collections.abc import Iterable, Iterator
 from gpu_autoscale.model.machines import Stage
 from gpu_autoscale.model.plan import Event, MachineReport, NodeGroupReport, PoolReport, Verdict
 from gpu_autoscale.model.pools import Mode
-from gpu_autoscale.model.reasons.machines import UpdateOverdue
+from gpu_autoscale.model.reasons.machines import NodeUnreachable, RunsGpuWork, UpdateOverdue
 from gpu_autoscale.model.reasons.outdated import TemplateAltered
 from gpu_autoscale.model.reasons.pools import AdviseMode
+from gpu_autoscale.planner.deadlines import Deadlines
+from gpu_autoscale.planner.disruption import stuck
 from gpu_autoscale.planner.disruption.phase import Disruption
 from gpu_autoscale.planner.events import event_on
 from gpu_autoscale.planner.scale_up.explain import deserves_an_event
@@ -40,8 +42,12 @@ def _pool_report(pool: PoolState, state: ClusterState, up: ScaleUp, down: Disrup
     if pool.too_many_unhealthy:
         problems.append(pool.too_many_unhealthy)
     for group in pool.groups:
-        stuck = down.problems.get(group.name)
-        for problem in (group.shape_problem, group.advice_only_reason, backoff_reason(group), stuck):
+        for problem in (
+            group.shape_problem,
+            group.advice_only_reason,
+            backoff_reason(group),
+            *down.problems[group.name],
+        ):
             if problem and not isinstance(problem, AdviseMode) and problem not in problems:
                 problems.append(problem)
         if group.template and group.template.altered:
@@ -75,6 +81,10 @@ def _machine_report(machine: MachineState, group: NodeGroup, state: ClusterState
     reason = decision.blocked_by or decision.draining_because or machine.failed_because
     if machine.stage is Stage.FAILED or isinstance(machine.failed_because, UpdateOverdue):
         reason = machine.failed_because
+    elif machine.stage is Stage.DELETING:
+        reason = stuck.why_deletion_lasts(machine, group, Deadlines(state.now)) or reason
+    elif isinstance(machine.failed_because, NodeUnreachable) and isinstance(reason, RunsGpuWork):
+        reason = machine.failed_because
     return MachineReport(
         name=machine.name,
         node=machine.node.name if machine.node else "",
@@ -85,6 +95,7 @@ def _machine_report(machine: MachineState, group: NodeGroup, state: ClusterState
         idle_since=decision.idle_since,
         remove_at=decision.remove_at,
         reason=reason,
+        blocked_by=decision.blocked_by,
         outdated=group.is_outdated(machine),
     )
 

@@ -3,11 +3,16 @@
 The scheduler counts a node's PreferNoSchedule taints, and weighs the count three times as much as free CPU and
 memory. So a pool's nodes are ranked, and each gets a grade: from none to three such taints. With more, the step from
 one grade to the next would no longer outweigh the scheduler's wish to spread pods.
+
+The count is weighed against the highest among the nodes that fit. So one taint against none outweighs a pod's own
+request to be spread, and two against one does not. That is why the best node has one.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 
 from gpu_autoscale.model.actions import SetTaints
 from gpu_autoscale.model.machines import Stage
@@ -16,6 +21,7 @@ from gpu_autoscale.model.plan import Step
 from gpu_autoscale.model.pods import Pod
 from gpu_autoscale.model.pools import Mode
 from gpu_autoscale.planner.deadlines import Deadlines
+from gpu_autoscale.planner.fit import node_matches, tolerates
 from gpu_autoscale.planner.state.cluster import ClusterState, MachineState, PoolState
 from gpu_autoscale.planner.state.costs import node_costs
 
@@ -39,7 +45,7 @@ def steer(state: ClusterState, removals: Sequence[Step]) -> Steering:
     deadlines = Deadlines(state.now)
     steered_at = {name: at for name, at in state.snapshot.memory.scratch.steered_at.items() if name in state.pools}
     grades: dict[str, int] = {}
-    regraded = []
+    regraded, spread = [], cache(partial(_spread_workloads, state))
     for pool in state.pools.values():
         nodes = _steered_nodes(pool)
         current = {node.name: _grade(node) if _may_drain(machine, state) else 0 for machine, node in nodes.items()}
@@ -49,9 +55,9 @@ def steer(state: ClusterState, removals: Sequence[Step]) -> Steering:
         whole_groups = any(group.only_scales_to_zero for group in pool.groups)
         wanted = _grades_by_group(others, pool, state) if whole_groups else _wanted_grades(others, pool, state)
         wanted |= {machine.node_name: len(STEERING) for machine in to_replace}
-        if wanted != current and state.now < due_at:
-            deadlines.add(due_at)
-            wanted = current
+        wanted = _open_to_replicas(wanted, spread, state)
+        if wanted != current and not deadlines.passed(due_at):
+            wanted = _open_to_replicas(current, spread, state)
         elif wanted != current:
             regraded.append(pool.name)
         grades |= wanted
@@ -76,7 +82,9 @@ def _steered_nodes(pool: PoolState) -> dict[MachineState, Node]:
 def _may_drain(machine: MachineState, state: ClusterState) -> bool:
     """Whether we could remove it, were it empty."""
     group = state.group_of(machine)
-    return group.writable and group.mode is Mode.SCALE and not (machine.node and machine.node.scale_down_disabled)
+    if not (group.writable and group.mode is Mode.SCALE and machine.node) or machine.node.scale_down_disabled:
+        return False
+    return not any(state.local_volumes.on(machine.node.name, machine.node.labels))
 
 
 def _outdated_to_drain(nodes: Mapping[MachineState, Node], state: ClusterState) -> set[MachineState]:
@@ -96,14 +104,15 @@ def _grade(node: Node) -> int:
 
 
 def _wanted_grades(nodes: Mapping[MachineState, Node], pool: PoolState, state: ClusterState) -> dict[str, int]:
-    """Nodes that cannot go, and those that make up the minimum, get no taint. Empty ones get the most.
+    """Nodes that cannot go get no taint, those that make up the minimum one, and empty ones the most.
 
     The busy nodes with room share the grades evenly. A full node takes no pod whatever its grade, so it keeps the one
     that it has, which saves a write each time that it fills up.
     """
     grades = {node.name: 0 for node in nodes.values()}
     removable = [machine for machine in nodes if _may_drain(machine, state)]
-    if len(nodes) < 2 or len(nodes) <= pool.min_nodes:
+    minimum = 0 if pool.spec.spare_slots else pool.min_nodes  # a slot stays free only while pods go elsewhere
+    if len(nodes) <= max(minimum, 1):
         return grades
     with_room = [machine for machine in removable if machine.gpus_used < machine.gpus]
     for machine in removable:
@@ -111,21 +120,49 @@ def _wanted_grades(nodes: Mapping[MachineState, Node], pool: PoolState, state: C
             grades[nodes[machine].name] = _grade(nodes[machine])
 
     ranked = _best_kept_first(with_room, nodes, pool, state)
-    staying_anyway = len(nodes) - len(ranked)
-    kept = max(max(pool.min_nodes, 1) - staying_anyway, 0)
-    busy = [machine for machine in ranked[kept:] if machine.gpu_pods]
+    kept = max(max(minimum, 1) - (len(nodes) - len(ranked)), 0)
     empty = [machine for machine in ranked[kept:] if not machine.gpu_pods]
+    others = ranked[:kept] + [machine for machine in ranked[kept:] if machine.gpu_pods]
+    steps = len(STEERING) - 1 if empty else len(STEERING)
+    for place, machine in enumerate(others):
+        grades[machine.node_name] = 1 if place < kept else 1 + min(place, place * steps // len(others))
+    return grades | {machine.node_name: len(STEERING) for machine in empty}
 
-    # The best grade is left to the nodes that are kept, if there are any that could take a pod.
-    first_place = 1 if kept or len(removable) < len(nodes) else 0
-    worst_busy_grade = len(STEERING) - 1 if empty else len(STEERING)
-    for place, machine in enumerate(busy, first_place):
-        even_share = place * (len(STEERING) + 1) // (len(busy) + first_place)
-        grade = min(place, even_share, worst_busy_grade)
-        grades[nodes[machine].name] = max(grade, 1) if len(removable) < len(nodes) else grade
-    for machine in empty:
-        grades[nodes[machine].name] = len(STEERING)
+
+def _spread_workloads(state: ClusterState) -> list[list[Pod]]:
+    """The running GPU pods of each workload that asks to be spread."""
+    by_workload = defaultdict(list)
+    for pods in state.pods_by_node.values():
+        for pod in pods:
+            if pod.prefers_spread and not pod.deleting and pod.node in state.nodes and state.gpus_of(pod):
+                by_workload[pod.namespace, pod.owner].append(pod)
+    return list(by_workload.values())
+
+
+def _open_to_replicas(
+    grades: dict[str, int], spread: Callable[[], Sequence[Sequence[Pod]]], state: ClusterState
+) -> dict[str, int]:
+    """Lowers one busy node's grade, where it would otherwise lose a workload's next replica to a node that has one."""
+    busy = [m for name in sorted(grades, key=grades.__getitem__) if (m := state.machines_by_node[name]).gpu_pods]
+    with_room = [machine for machine in busy if machine.gpus_used < machine.gpus]
+    grades = dict(grades)
+    for replicas in spread() if any(grades[machine.node_name] for machine in with_room) else ():
+        pod, hosts = replicas[0], {each.node for each in replicas}
+        open_hosts = (name for name in hosts if _has_room(pod, name, state))
+        best_host = min((grades.get(name, _grade(state.nodes[name])) for name in open_hosts), default=len(STEERING))
+        others = (machine.node_name for machine in with_room if machine.node_name not in hosts)
+        if best_host < 2 and (other := next((name for name in others if _has_room(pod, name, state)), None)):
+            grades[other] = min(grades[other], 2 * best_host)
     return grades
+
+
+def _has_room(pod: Pod, name: str, state: ClusterState) -> bool:
+    node, requested = state.nodes[name], [each.needs.requests for each in (pod, *state.pods_by_node.get(name, ()))]
+    if not node_matches(pod.needs, node.labels, name) or not all(
+        tolerates(pod.needs.tolerations, t) for t in node.taints
+    ):
+        return False
+    return all(sum(each.get(key, 0) for each in requested) <= node.allocatable.get(key, 0) for key in requested[0])
 
 
 def _grades_by_group(nodes: Mapping[MachineState, Node], pool: PoolState, state: ClusterState) -> dict[str, int]:
@@ -142,14 +179,14 @@ def _grades_by_group(nodes: Mapping[MachineState, Node], pool: PoolState, state:
     grades: dict[str, int] = {}
     draining = []
     for machines in sorted(by_group.values(), key=order):
-        if len(grades) < max(pool.min_nodes, 1) or not all(_may_drain(machine, state) for machine in machines):
-            grades |= {machine.node_name: 0 for machine in machines}
+        may_drain = all(_may_drain(machine, state) for machine in machines)
+        if len(grades) < max(pool.min_nodes, 1) or not may_drain:
+            grades |= {machine.node_name: int(may_drain) for machine in machines}
         else:
             draining.append(machines)
     for place, machines in enumerate(draining, 1):
-        grade = math.ceil(place * len(STEERING) / max(len(draining), len(STEERING)))
-        grades |= {machine.node_name: grade for machine in machines}
-    return grades
+        grades |= {machine.node_name: 2 if place <= (len(draining) + 1) // 2 else 3 for machine in machines}
+    return grades if draining else dict.fromkeys(grades, 0)
 
 
 def _best_kept_first(

@@ -1,8 +1,6 @@
 """Why `reclaim` does not take a workload for idle, and what it tells a Notebook's owner."""
 
-from typing import ClassVar
-
-from gpu_autoscale.model.reasons import Reason
+from gpu_autoscale.model.reasons import Problem, Reason
 from gpu_autoscale.model.text import span
 
 
@@ -28,8 +26,7 @@ class GpuSamplesMissing(Reason, frozen=True):
 
 
 class GpuShared(Reason, frozen=True):
-    def words(self, now: float) -> str:
-        return "its GPU is shared, so the samples do not tell its work from another pod's"
+    says = "its GPU is shared, so the samples do not tell its work from another pod's"
 
 
 class NotebookInUse(Reason, frozen=True):
@@ -41,12 +38,10 @@ class NotebookInUse(Reason, frozen=True):
 
 
 class NotebookUseUnknown(Reason, frozen=True):
-    def words(self, now: float) -> str:
-        return "it has neither a current last-activity annotation nor complete CPU samples, so someone may be using it"
+    says = "it has neither a current last-activity annotation nor complete CPU samples, so someone may be using it"
 
 
-class IdleNotebookNotice(Reason, frozen=True):
-    warning: ClassVar[bool] = True
+class IdleNotebookNotice(Problem, frozen=True):
     notebook: str
     idle_seconds: float
     stop_after: str
@@ -63,13 +58,10 @@ class IdleNotebookNotice(Reason, frozen=True):
 class IdleNoticeWithdrawn(Reason, frozen=True):
     notebook: str
     because: str
-
-    def words(self, now: float) -> str:
-        return f"notebook {self.notebook} will not be stopped: {self.because}"
+    says = "notebook {notebook} will not be stopped: {because}"
 
 
-class IdleNotebookStopped(Reason, frozen=True):
-    warning: ClassVar[bool] = True
+class IdleNotebookStopped(Problem, frozen=True):
     notebook: str
     idle_seconds: float
 

@@ -76,7 +76,7 @@ def pool(memory, name="tuning"):
 def test_memory_is_stored_and_restored_in_a_fixed_format():
     restored = decode_snapshot({kinds.GPU_POOL: [pool(STORED | {"fromALaterRelease": 1})]}).memory
     assert (to_stored(MEMORY), restored) == (STORED, MEMORY)
-    assert restored.sets["whole"].learned in {LEARNED}
+    assert restored.groups["whole"].learned in {LEARNED}
 
 
 @pytest.mark.parametrize("damaged", ["text", {"sets": []}, {"sets": {"a": {"backoff": {}}}}, {"refusals": [None]}])

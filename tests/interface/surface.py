@@ -28,6 +28,7 @@ from gpu_autoscale.model import reasons
 from gpu_autoscale.model.health import NodeCondition
 from gpu_autoscale.model.nodes import REMOVAL_TAINT, UNHEALTHY_TAINT
 from gpu_autoscale.model.pools import Policy
+from gpu_autoscale.model.storage import SAFE_TO_LOSE
 from gpu_autoscale.planner.plan import plan
 from gpu_autoscale.planner.steering import STEERING
 from gpu_autoscale.reclaim import reasons as reclaim_reasons
@@ -128,5 +129,5 @@ def metrics():
 
 
 def marks():
-    annotations = (REMOVAL, RESIZED, USABLE_AT, nodes.HOLD_UNTIL)
+    annotations = (REMOVAL, RESIZED, USABLE_AT, nodes.HOLD_UNTIL, SAFE_TO_LOSE)
     return [*annotations, *(taint.key for taint in (REMOVAL_TAINT, UNHEALTHY_TAINT, *STEERING))]

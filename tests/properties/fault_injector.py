@@ -6,11 +6,14 @@ from functools import partial
 from msgspec.structs import replace
 
 from gpu_autoscale.model.actions import WriteNodeGroup
+from gpu_autoscale.model.machines import Instance
 from gpu_autoscale.model.memory import Memory, Scratch
-from gpu_autoscale.model.nodes import REMOVAL_TAINT
-from gpu_autoscale.model.pods import Owner
+from gpu_autoscale.model.nodes import HOSTNAME, REMOVAL_TAINT
+from gpu_autoscale.model.pods import NodeTerm, Owner
 from gpu_autoscale.model.pools import Mode
 from gpu_autoscale.model.reasons.machines import FailedMachinesStay, RemadeTooFast
+from gpu_autoscale.model.selectors import Requirement
+from gpu_autoscale.model.storage import Storage, Volume
 from gpu_autoscale.planner.plan import plan
 from gpu_autoscale.simulator.cluster.hardware import Fault
 from gpu_autoscale.simulator.replay.scaler import SimulatedScaler
@@ -35,6 +38,8 @@ class FaultInjector:
             self._cordon,
             self._set_error_reason,
             self._advise_for_a_while,
+            self._stop,
+            self._keep_a_volume,
             self._bind_cpu_pod,
             self._bind_cpu_pod,  # listed twice, to be twice as likely
         ]
@@ -101,6 +106,34 @@ class FaultInjector:
         if not self.cluster.machines[name].usable_at:
             self.world.faulty_machines.add(name)
         self.world.cloud.interrupt(name)
+
+    def _stop(self, name):
+        """The instance is stopped. Its pods are lost, and stay on the Node until the Machine is deleted."""
+        if not self.cluster.machines[name].usable_at or self.world.obstacles.is_updating(name):
+            return
+        self.world.stopped.add(name)
+        self.cluster.nodes.change(name, ready=False, silent_since=self.clock.now)
+        self.cluster.machines.change(name, instance=Instance.STOPPED)
+        self.clock.after(3 * 3600, lambda: self._start_again(name))
+
+    def _start_again(self, name):
+        if name in self.cluster.nodes and self._may_be_hit(self.cluster.machines[name]):
+            self.world.stopped.discard(name)
+            self.cluster.nodes.change(name, ready=True, silent_since=0)
+            self.cluster.machines.change(name, instance=Instance.UNKNOWN)
+
+    def _keep_a_volume(self, name):
+        """A pod on the node has made a volume on its disks, which stays for some hours after the pod has gone."""
+        if any(map(is_gpu_pod, self.cluster.pods_on(name))) and not self.cluster.machines[name].marked:
+            affinity = (NodeTerm((Requirement(HOSTNAME, "In", (name,)),)),)
+            self._set_volume(name, Volume(name=name, node_affinity=affinity, node_local=True, bound=True))
+            self.clock.after(self.random.uniform(3600, 14_400), lambda: self._set_volume(name, None))
+
+    def _set_volume(self, name, volume):
+        objects = self.cluster.static_objects
+        volumes = {key: each for key, each in {**objects.storage.volumes, name: volume}.items() if each}
+        self.cluster.static_objects = replace(objects, storage=Storage(volumes=volumes))
+        self.cluster.nodes.change(name)  # so that there is a plan
 
     def _lose_gpus(self, name):
         had = self.cluster.nodes[name].allocatable

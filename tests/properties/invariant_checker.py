@@ -32,6 +32,7 @@ class InvariantChecker:
         self.lagging = ""  # the kind of object whose cache was out of date for the current plan
         self.last_snapshot = None  # as the planner saw it
         self._launches = Counter()  # by MachineSet, billed or not
+        self._last_scale_up = {}  # by pool
         self._plans, self._decremented = 0, set()
         self.cluster.machines.watch(self._on_machine)
         self.cluster.pods.watch(self._on_pod)
@@ -52,6 +53,7 @@ class InvariantChecker:
         change = self.cluster.node_groups[before.name].replicas - before.replicas
         require(change == 0 or self.world.may_resize(before.name), "only its own", f"resized {before.name}")
         if change > 0:
+            self._last_scale_up[self.world.pool_of(before.name).name] = self.last_write
             self._check_scale_up(before, change)
         elif change < 0:
             self._check_scale_down(before, -change)
@@ -61,12 +63,17 @@ class InvariantChecker:
             case Evict(name=name) if name in self.cluster.pods and is_gpu_pod(self.cluster.pods[name]):
                 objection = self.world.movable_work.objection_to(action)
                 require(objection is None, "moves only by consent", f"evicted {name}, though {objection}")
+                require(not self.world.movable_work.fails_its_job(action), "no eviction fails a Job", f"evicted {name}")
+                fits = self.lagging or self.world.movable_work.evicted_pods_fit(action)
+                require(fits, "evicted pods fit together", f"evicted {name}")
             case Evict(name=name) if name in self.cluster.pods:
                 require(is_movable(self.cluster.pods[name]), "no work lost", f"evicted {name}")
             case MarkMachine(name=name, marked=True) if name in self.cluster.machines:
                 require(self.world.may_resize(self.cluster.machines[name].node_group), "only its own", f"marked {name}")
                 require(self.world.kind != "NodePool", "only its own", f"marked {name} of a NodePool")
-                spared = not self.world.obstacles.is_updating(name) or self.lagging == "nodes"
+                spared = (
+                    not self.world.obstacles.is_updating(name) or self.lagging == "nodes" or name in self.world.stopped
+                )
                 require(spared or name in self.world.unhealthy.ever, "an update is no fault", f"marked {name}")
                 theirs = name in self.cluster.nodes and self.cluster.nodes[name].taken_out_by
                 require(not theirs or self.lagging == "nodes", "a quarantined node is theirs", f"marked {name}")
@@ -91,7 +98,11 @@ class InvariantChecker:
             self._plans = 0  # a health check may remake someone else's machine for ever, and each causes a plan
         if before and after and after.deleting and not before.deleting and not self._rolled_out(after):
             staying = [pod.name for pod in self.cluster.pods_on(after.node) if not (pod.deleting or pod.static)]
-            require(not staying, "no work lost", f"{after.name} was deleted under {staying}")
+            require(
+                not staying or after.name in self.world.stopped, "no work lost", f"{after.name} went with {staying}"
+            )
+            has_volume = after.node in self.cluster.nodes and after.node in self.cluster.static_objects.storage.volumes
+            require(not has_volume, "no volume lost", f"{after.name} was deleted")
             if after.goes_first and not after.marked:
                 # The controller deleted a failed Machine and kept the marked one, which needs another decrement.
                 self._decremented -= {machine.name for machine in self.cluster.machines_of(after.node_group)}
@@ -119,14 +130,16 @@ class InvariantChecker:
         starting = [machine for machine in live if self._is_starting(machine)]
         coming = len(starting) + self._not_yet_created(node_group)
         detail = f"{name} bought {bought} with {coming} coming, for {wanted} pods"
-        needed = coming + bought <= wanted + pool.min_nodes + pool.spare_gpus
+        needed = coming + bought <= wanted + pool.min_nodes + _spares(pool)
         require(needed, "bought once", detail)
-        require(self._nodes_left(pool) >= 0, "within limits", f"{pool.name} is above maxNodes")
-        require(self._gpus_left() >= 0, "within limits", f"{name} went past the GPU cap")
+        without_instance = sum(map(self._without_instance, pool.node_groups))
+        require(self._nodes_left(pool) + without_instance >= 0, "within limits", f"{pool.name} is above maxNodes")
+        excused = sum(self._without_instance(each) * hardware.gpus for each, hardware in self.world.hardware.items())
+        require(self._gpus_left() + excused >= 0, "within limits", f"{name} went past the GPU cap")
 
     def _may_trigger(self, pod, node_group):
         """A workload in backoff may still take a pool's spare capacity, which is then refilled."""
-        in_backoff = self.world.unhealthy.must_not_scale_up(pod) and not self.world.pool_of(node_group).spare_gpus
+        in_backoff = self.world.unhealthy.must_not_scale_up(pod) and not _spares(self.world.pool_of(node_group))
         return self.world.per_node(pod, node_group) and not in_backoff
 
     def _check_scale_down(self, node_group, lowered):
@@ -171,6 +184,13 @@ class InvariantChecker:
         live = [machine for machine in self.cluster.machines_of(node_group.name) if not machine.deleting]
         return max(0, node_group.replicas - len(live))
 
+    def _without_instance(self, name):
+        """Of a node group whose launches the provider refuses: those replicas are not billed."""
+        if not any(each.startswith(f"{name}-") for each in self.world.faulty_machines):
+            return 0
+        billed = [each for each in self.cluster.machines_of(name) if each.provider_id or each.node]
+        return max(self.cluster.node_groups[name].replicas - len([each for each in billed if not each.deleting]), 0)
+
     def _nodes_left(self, pool):
         return pool.max_nodes - sum(self.cluster.node_groups[name].replicas for name in pool.node_groups)
 
@@ -181,12 +201,21 @@ class InvariantChecker:
             used += self.world.hardware[name].gpus * (len(billed) + self._not_yet_created(node_group))
         return math.inf if cap is None else cap - used
 
-    def check_work_ran(self):
+    def check_steady_state(self, since):
+        """The load has not changed for long, so nothing is moved or added, except where machines keep failing."""
+        require(self.world.movable_work.last_move_at < since, "comes to an end", "pods are still moved")
+        troubled = self.world.always_failing or self.world.unhealthy.planned
+        for name, at in self._last_scale_up.items():
+            require(at < since or troubled, "comes to an end", f"{name} still scales up")
+
+    def check_work_ran(self, plan):
         """Long after the last fault, a pod may be waiting only if no working MachineSet can scale up for it."""
+        stuck = _groups_with_stuck_machines(plan)
         for pod, pods in self.world.demand():
             for name, hardware in self.world.hardware.items():
                 if (
-                    self.world.may_resize(name)
+                    name not in stuck
+                    and self.world.may_resize(name)
                     and name not in self.world.always_failing
                     and self.world.per_node(pod, name)
                 ):
@@ -229,12 +258,10 @@ class InvariantChecker:
     def check_idle(self, plan):
         """With no work left, each pool is at its minimum or says what keeps each node, and nothing is half done."""
         reports = {m.name: m for pool in plan.pools for each in pool.node_groups for m in each.machines}
-        stuck = {
-            each.node_group.name for pool in plan.pools for each in pool.problems if each.code == "FailedMachinesStay"
-        }
+        stuck = _groups_with_stuck_machines(plan)
         for pool in self.cluster.pools.values():
             if any(name in self.world.always_failing for name in pool.node_groups) and (
-                pool.min_nodes or pool.spare_gpus
+                pool.min_nodes or _spares(pool)
             ):
                 continue  # it is right to keep trying to reach its minimum
             own = [
@@ -244,10 +271,9 @@ class InvariantChecker:
             if self.world.kind == "NodePool":
                 held = self._kept_in_node_pools(pool, own, held)
             free = [machine.name for machine in own if machine not in held]
-            require(
-                len(free) <= pool.min_nodes + pool.spare_gpus, "returns to its minimum", f"{pool.name} keeps {free}"
-            )
-            self._check_minimum_is_met(pool)
+            require(len(free) <= pool.min_nodes + _spares(pool), "returns to its minimum", f"{pool.name} keeps {free}")
+            if stuck.isdisjoint(pool.node_groups):
+                self._check_minimum_is_met(pool)
             for machine in own:
                 if machine.deleting and self.world.kind == "NodePool":  # a health check is remaking it
                     continue
@@ -267,7 +293,7 @@ class InvariantChecker:
         """A NodePool stays whole if one of its nodes is held, or if the pool would be too small without it."""
         working = Counter(machine.node_group for machine in machines if self._has_gpus(machine))
         kept = {machine.node_group for machine in held}
-        kept |= {name for name, size in working.items() if working.total() - size < pool.min_nodes + pool.spare_gpus}
+        kept |= {name for name, size in working.items() if working.total() - size < pool.min_nodes + _spares(pool)}
         return [machine for machine in machines if machine.node_group in kept]
 
     def _has_gpus(self, machine):
@@ -280,6 +306,15 @@ class InvariantChecker:
 
     def _is_held(self, machine):
         return any(not (is_movable(pod) or pod.static) for pod in self.cluster.pods_on(machine.node))
+
+
+def _spares(pool):
+    """The most nodes that its spare capacity can take."""
+    return pool.spare_gpus + sum(slot.count for slot in pool.spare_slots)
+
+
+def _groups_with_stuck_machines(plan):
+    return {each.node_group.name for pool in plan.pools for each in pool.problems if each.code == "FailedMachinesStay"}
 
 
 def _foreign_taints(taints):

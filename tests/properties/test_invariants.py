@@ -29,10 +29,11 @@ def run_history(seed):
     scaler = FaultyScaler(faults, checker)
     try:
         world.clock.run_until(NOW + FAULT_PERIOD + 24 * HOUR)
-        checker.check_work_ran()
+        checker.check_work_ran(scaler.last_plan)
+        checker.check_steady_state(since=NOW + FAULT_PERIOD + 16 * HOUR)
         checker.check_unhealthy_nodes()
         checker.check_no_runaway(since=NOW + FAULT_PERIOD)
-        for pod in list(filter(is_gpu_pod, world.cluster.unbound_pods())):
+        for pod in list(filter(is_gpu_pod, world.cluster.pods.values())):
             world.cluster.pods.remove(pod.name)
         for name in list(world.cluster.provisioning_requests):
             world.cluster.provisioning_requests.remove(name)
@@ -84,6 +85,7 @@ def no_progress(machine, reached, now):
         pytest.param(
             budget.WorkloadBudget, "on_jobs", lambda *_: None, "moves only by consent", id="Jobs are not asked"
         ),
+        pytest.param(gate.Gate, "on_volumes", lambda *_: None, "no volume lost", id="volumes are not looked for"),
     ],
 )
 def test_a_planner_broken_on_purpose_is_caught(monkeypatch, owner, name, broken, invariant):

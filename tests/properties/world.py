@@ -66,6 +66,7 @@ class World:
             self._add_work(
                 f"job{number}", NOW + rng.choice([0, rng.uniform(0, FAULT_PERIOD), rng.uniform(0, FAULT_PERIOD)])
             )
+        self.stopped = set()  # the machines whose instances are stopped
         self.faulty_machines = set()  # those whose bring-up goes wrong
         self.movable_work = MovableWork(self, seed)
         self.obstacles = PassingObstacles(self, seed, FAULT_PERIOD)

@@ -11,7 +11,7 @@ from gpu_autoscale.codec.node_groups.annotations import Replicas, annotated_auto
 from gpu_autoscale.codec.node_groups.capacity_annotations import hints_of
 from gpu_autoscale.codec.node_groups.managers import ManagedMeta, replicas_manager, replicas_writer
 from gpu_autoscale.model.base import Frozen, FrozenMap
-from gpu_autoscale.model.machines import GroupKind, NodeGroupSpec, ScalingRules, Template
+from gpu_autoscale.model.machines import GroupKind, NodeGroupSpec, ScalingRules, Template, platform_of
 from gpu_autoscale.model.shapes import digest
 
 OPENSHIFT_NAMESPACE = "openshift-cluster-api"
@@ -143,6 +143,7 @@ def _decode_group(raw: Json, kind: GroupKind) -> ClusterApiGroup:
                 labels,
                 sorted((taint.key, taint.value, taint.effect) for taint in taints),
             ),
+            platform=platform_of(source.template_kind),
             labels=labels,
             taints=taints,
             hints=hints_of(meta.annotations),

@@ -6,7 +6,7 @@ import msgspec
 
 from gpu_autoscale.codec.meta import Json, ObjectMeta, Reference, Wire, WireCondition, decoder, parse_time
 from gpu_autoscale.codec.node_groups.annotations import OUR_MARK, usable_at
-from gpu_autoscale.codec.node_groups.provider_errors import provider_error
+from gpu_autoscale.codec.node_groups.provider_errors import instance_state, provider_error
 from gpu_autoscale.model.machines import Machine, ProviderError
 
 GROUP, VERSIONS = "cluster.x-k8s.io", ("v1beta2", "v1beta1")
@@ -76,7 +76,12 @@ def decode_machine(raw: Json) -> ClusterApiMachine:
         node=status.node_ref.name,
         provider_id=wire.spec.provider_id,
         error=_error(status),
+        instance=instance_state(_failures(status)),
         deleting=bool(meta.deletion_timestamp),
+        deleting_since=parse_time(meta.deletion_timestamp),
+        deletion_waits_for=next(
+            (each.message[:500] for each in status.all_conditions() if each.type == "Deleting"), ""
+        ),
         marked=mark == OUR_MARK,
         # Up to Cluster API 1.8, which serves only v1beta1, a failed Machine ties with a marked one.
         goes_first=mark not in (None, OUR_MARK) or bool(status.failure_reason or status.failure_message),
@@ -91,6 +96,15 @@ def group_name(namespace: str, labels: Mapping[str, str], node_group: str) -> st
     """A Machine's MachineDeployment, or else its MachineSet. A control plane's Machine has neither."""
     name = labels.get(DEPLOYMENT_LABEL) or node_group
     return f"{namespace}/{name}" if name else ""
+
+
+def _failures(status: ClusterApiStatus) -> list[str]:
+    unready = (each for each in status.all_conditions() if (each.type, each.status) == ("InfrastructureReady", "False"))
+    return [
+        status.failure_message,
+        status.deprecated.v1beta1.failure_message,
+        *(f"{c.reason} {c.message}" for c in unready),
+    ]
 
 
 def _error(status: ClusterApiStatus) -> ProviderError | None:

@@ -77,6 +77,7 @@ def decode_node(raw: Json) -> Node:
         capacity=shared(amounts_of(status.capacity)),
         allocatable=shared(amounts_of(status.allocatable or status.capacity)),
         ready=any(each.type == "Ready" and each.status == "True" for each in status.conditions),
+        silent_since=_silent_since(status.conditions, meta),
         cordoned=wire.spec.unschedulable,
         updating=_config_is_changing(meta.annotations)
         or meta.labels.get(_DRIVER_UPGRADE, "") not in _DRIVER_NOT_UPGRADING,
@@ -88,6 +89,12 @@ def decode_node(raw: Json) -> Node:
         scale_down_disabled=meta.annotations.get(_SCALE_DOWN_DISABLED, "").lower() == "true",
         hold_until=_hold_until(meta.annotations),
     )
+
+
+def _silent_since(conditions: list[WireCondition], meta: ObjectMeta) -> float:
+    """Ready is Unknown once the node controller has stopped hearing from the kubelet."""
+    unknown = next((each for each in conditions if (each.type, each.status) == ("Ready", "Unknown")), None)
+    return parse_time(unknown.last_transition_time or meta.creation_timestamp) if unknown else 0
 
 
 def _config_is_changing(annotations: Mapping[str, str]) -> bool:

@@ -33,8 +33,13 @@ class EnvVar(Wire):
     value_from: EnvSource | None = None
 
 
+class SecurityContext(Wire):
+    privileged: bool = False
+
+
 class WireContainer(Wire):
     name: str = ""
+    security_context: SecurityContext | None = None
     env: list[EnvVar] = []
     resources: Requirements | None = None
     ports: list[Port] = []
@@ -70,6 +75,7 @@ class AffinityTerm(Wire):
 
 class PodAffinity(Wire):
     required_during_scheduling_ignored_during_execution: list[AffinityTerm] = []
+    preferred_during_scheduling_ignored_during_execution: list[Wire] = []
 
 
 class Affinity(Wire):
@@ -149,6 +155,7 @@ class PodSpec(Wire):
     resource_claims: list[PodClaim] = []
     priority: int = 0
     termination_grace_period_seconds: int = 30
+    runtime_class_name: str = ""
     scheduler_name: str = ""
     scheduling_gates: list[Gate] = []
 
@@ -190,6 +197,13 @@ def spreads(spec: PodSpec, labels: Labels) -> tuple[Spread, ...]:
         for each in spec.topology_spread_constraints
         if each.when_unsatisfiable == "DoNotSchedule"
     )
+
+
+def prefers_spread(spec: PodSpec) -> bool:
+    apart = spec.affinity.pod_anti_affinity
+    if apart and apart.preferred_during_scheduling_ignored_during_execution:
+        return True
+    return any(each.when_unsatisfiable != "DoNotSchedule" for each in spec.topology_spread_constraints)
 
 
 def _with_label_keys(wire: LabelSelector | None, labels: Labels, keys: Mapping[str, list[str]]) -> Selector | None:

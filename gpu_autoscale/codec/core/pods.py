@@ -17,10 +17,11 @@ from gpu_autoscale.codec.core.pod_spec import (
     host_ports,
     node_terms,
     pod_terms,
+    prefers_spread,
     spreads,
 )
 from gpu_autoscale.codec.core.pod_start import start_times
-from gpu_autoscale.codec.gpu.pod_gpus import gpu_fraction, visible_devices
+from gpu_autoscale.codec.gpu.pod_gpus import gpu_fraction, may_use_gpus_unseen, visible_devices
 from gpu_autoscale.codec.meta import (
     Json,
     LabelSelector,
@@ -51,6 +52,9 @@ from gpu_autoscale.model.pods import (
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 _CONSUMES_REQUEST = "autoscaling.x-k8s.io/consume-provisioning-request"
 _OLD_CONSUMES_REQUEST = "cluster-autoscaler.kubernetes.io/consume-provisioning-request"
+_AS_DAEMON = "cluster-autoscaler.kubernetes.io/daemonset-pod"
+# In managedFields, which are slow to decode. Whoever created the pod set nodeName: a binding is not recorded there.
+_NAMES_ITS_NODE = re.compile(rb'"f:nodeName"')
 _NAME = re.compile(r"[\w.-]{1,253}", re.ASCII)
 _KUEUE_GROUP_SIZE = "kueue.x-k8s.io/pod-group-total-count"
 _LWS = "leaderworkerset.sigs.k8s.io/"
@@ -129,6 +133,8 @@ _daemon_set, _budget = decoder(_DaemonSet), decoder(_Budget)
 def decode_pod(raw: Json) -> Pod:
     wire = _pod(raw)
     pod = _to_pod(wire)
+    if pod.node and pod.owner and _NAMES_ITS_NODE.search(raw):
+        pod = msgspec.structs.replace(pod, pinned=True)
     if wire.status.phase == "Failed" and wire.status.reason:
         return msgspec.structs.replace(pod, failure=_kubelet_failure(wire.status, pod.started or pod.created, raw))
     return pod
@@ -165,7 +171,7 @@ def pod_from_template(template: dict[str, Any], namespace: str, name: str) -> Po
 
 def decode_disruption_budget(raw: Json) -> DisruptionBudget:
     wire = _budget(raw)
-    # The Eviction API refuses while the status is stale the spec.
+    # The Eviction API refuses while the status is older than the spec.
     stale = wire.status.observed_generation is not None and wire.status.observed_generation < wire.metadata.generation
     return DisruptionBudget(
         namespace=wire.metadata.namespace,
@@ -190,6 +196,7 @@ def _to_pod(wire: _Pod) -> Pod:
     annotations, controller = meta.annotations, meta.controller
     created = parse_time(meta.creation_timestamp)
     needs = shared(_needs(wire, controller))
+    fraction, visible = gpu_fraction(annotations), visible_devices(spec, annotations)
     return Pod(
         namespace=shared_text(meta.namespace),
         name=meta.name,
@@ -200,8 +207,11 @@ def _to_pod(wire: _Pod) -> Pod:
         needs=needs,
         volume_claims=_volume_claims(wire),
         device_claims=_device_claims(wire) if spec.resource_claims else (),
-        gpu_fraction=gpu_fraction(annotations),
-        visible_devices=visible_devices(spec, annotations),
+        gpu_fraction=fraction,
+        visible_devices=visible,
+        may_use_gpus_unseen=may_use_gpus_unseen(spec),
+        as_daemon=annotations.get(_AS_DAEMON) == "true" and not (fraction or visible or _asks_for_devices(wire, needs)),
+        prefers_spread=prefers_spread(spec),
         priority=spec.priority,
         scheduler=shared_text(spec.scheduler_name or "default-scheduler"),
         gates=tuple(gate.name for gate in spec.scheduling_gates),

@@ -19,11 +19,9 @@ from gpu_autoscale.codec.meta import (
 from gpu_autoscale.model.pods import NodeTerm
 from gpu_autoscale.model.quantities import parse_amount
 from gpu_autoscale.model.selectors import Requirement
-from gpu_autoscale.model.storage import ZONE_LABELS, Storage, StorageClass, Volume, VolumeClaim
+from gpu_autoscale.model.storage import NODE_KEYS, SAFE_TO_LOSE, ZONE_LABELS, Storage, StorageClass, Volume, VolumeClaim
 
 _OLD_CLASS = "volume.beta.kubernetes.io/storage-class"
-# How the topology keys of local-disk drivers end: kubernetes.io/hostname, topology.topolvm.io/node, openebs.io/nodeid.
-_NODE_KEYS = ("/hostname", "/node", "/nodename", "/nodeid")
 
 
 class _VolumeClaimSpec(Wire):
@@ -78,7 +76,7 @@ _claim, _volume, _class = decoder(_PersistentVolumeClaim), decoder(_PersistentVo
 
 def decode_volume_claim(raw: Json) -> VolumeClaim:
     wire = _claim(raw)
-    meta, spec = wire.metadata, wire.spec
+    meta, spec, owner = wire.metadata, wire.spec, wire.metadata.controller
     return VolumeClaim(
         namespace=meta.namespace,
         name=meta.name,
@@ -88,6 +86,8 @@ def decode_volume_claim(raw: Json) -> VolumeClaim:
         access_modes=shared(spec.access_modes),
         selected_node=meta.annotations.get("volume.kubernetes.io/selected-node", ""),
         deleting=bool(meta.deletion_timestamp),
+        ephemeral=owner is not None and owner.kind == "Pod" and meta.name.startswith(f"{owner.name}-"),
+        safe_to_lose=meta.annotations.get(SAFE_TO_LOSE, "").lower() == "true",
     )
 
 
@@ -95,7 +95,7 @@ def decode_volume(raw: Json) -> Volume:
     wire = _volume(raw)
     meta, spec = wire.metadata, wire.spec
     terms = shared(node_terms(spec.node_affinity.required))
-    names_a_node = any(term.fields or any(each.key.endswith(_NODE_KEYS) for each in term.labels) for term in terms)
+    names_a_node = any(each.key.endswith(NODE_KEYS) for term in terms for each in (*term.labels, *term.fields))
     return Volume(
         name=meta.name,
         node_affinity=terms,
@@ -105,6 +105,7 @@ def decode_volume(raw: Json) -> Volume:
         size=_size(spec.capacity),
         access_modes=shared(spec.access_modes),
         available=wire.status.phase == "Available" and not meta.deletion_timestamp,
+        bound=wire.status.phase == "Bound",
         reserved_for=f"{spec.claim_ref.namespace}/{spec.claim_ref.name}" if spec.claim_ref else "",
     )
 

@@ -12,10 +12,8 @@ from gpu_autoscale.codec.gpu.configs import parse_layouts, parse_sharing
 from gpu_autoscale.codec.meta import Json, ObjectMeta, Wire, decoder, shared
 from gpu_autoscale.model.base import EMPTY, FrozenMap
 from gpu_autoscale.model.errors import UserError
-from gpu_autoscale.model.gpu_stack import MIG_OFF, GpuStack, KubeletTuning
+from gpu_autoscale.model.gpu_stack import MIG_OFF, USUAL_NAMESPACE, GpuStack, KubeletTuning
 from gpu_autoscale.model.pods import Pod, Toleration
-
-USUAL_NAMESPACE = "nvidia-gpu-operator"
 
 _BUILT_IN_LAYOUTS = "default-mig-parted-config"
 _LAYOUTS_KEY = "config.yaml"

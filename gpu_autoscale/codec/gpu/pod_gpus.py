@@ -30,6 +30,13 @@ def visible_devices(spec: PodSpec, annotations: Mapping[str, str]) -> str:
     return ""
 
 
+def may_use_gpus_unseen(spec: PodSpec) -> bool:
+    """A CUDA image sets NVIDIA_VISIBLE_DEVICES itself, and a privileged container has all of the node's devices."""
+    containers = (*spec.containers, *spec.init_containers, *spec.ephemeral_containers)
+    privileged = any(each.security_context and each.security_context.privileged for each in containers)
+    return privileged or "nvidia" in spec.runtime_class_name
+
+
 def _lists_nvidia_gpus(cdi_devices: Iterable[str]) -> bool:
     return any("nvidia.com/gpu=" in devices for devices in cdi_devices)
 

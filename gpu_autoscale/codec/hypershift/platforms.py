@@ -7,7 +7,7 @@ import msgspec
 from gpu_autoscale.codec.cluster_api.machines import SPOT_LABEL
 from gpu_autoscale.codec.meta import Wire
 from gpu_autoscale.codec.node_groups.capacity_annotations import positive
-from gpu_autoscale.model.machines import Template
+from gpu_autoscale.model.machines import Template, platform_of
 from gpu_autoscale.model.quantities import CPU, DISK, GIB, MEMORY, parse_amount
 
 
@@ -104,4 +104,4 @@ def machine_of(platform: NodePoolPlatform) -> Template:
         size = {CPU: kubevirt.compute.cores * 1000, MEMORY: parse_amount(MEMORY, kubevirt.compute.memory)}
         gpus = sum(each.count for each in kubevirt.host_devices if each.device_name.startswith("nvidia.com/"))
         return Template(platform="KubeVirt", capacity=positive(size), gpus=gpus or None)
-    return Template(platform="BareMetal" if platform.type == "Agent" else "")
+    return Template(platform=platform_of(platform.type))

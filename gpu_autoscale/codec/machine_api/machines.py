@@ -5,7 +5,16 @@ from collections.abc import Iterable
 import msgspec
 
 from gpu_autoscale.codec.machine_api.templates import MachineSpec, spec_fingerprint, template_of
-from gpu_autoscale.codec.meta import Json, ObjectMeta, Reference, Wire, WireCondition, decoder, parse_time
+from gpu_autoscale.codec.meta import (
+    Json,
+    ObjectMeta,
+    Reference,
+    Wire,
+    WireCondition,
+    decoder,
+    parse_time,
+    unmet_message,
+)
 from gpu_autoscale.codec.node_groups.annotations import (
     MACHINE_AUTOSCALER,
     OUR_MARK,
@@ -17,9 +26,9 @@ from gpu_autoscale.codec.node_groups.annotations import (
     usable_at,
 )
 from gpu_autoscale.codec.node_groups.managers import ManagedMeta, replicas_manager, replicas_writer
-from gpu_autoscale.codec.node_groups.provider_errors import provider_error
+from gpu_autoscale.codec.node_groups.provider_errors import instance_state, provider_error
 from gpu_autoscale.model.base import Frozen
-from gpu_autoscale.model.machines import Autoscaler, Machine, NodeGroupSpec, ProviderError, ScalingRules
+from gpu_autoscale.model.machines import Autoscaler, Instance, Machine, NodeGroupSpec, ProviderError, ScalingRules
 
 DELETE_MARK = "machine.openshift.io/delete-machine"
 SET_LABEL = "machine.openshift.io/cluster-api-machineset"
@@ -28,6 +37,9 @@ _OLD_DELETE_MARK = "machine.openshift.io/cluster-api-delete-machine"
 AUTOSCALER_ANNOTATIONS = (MACHINE_AUTOSCALER, *size_annotations("machine.openshift.io"))
 _PAUSE_ANNOTATIONS = ("cluster.x-k8s.io/paused", "machine.openshift.io/paused")
 _CLUSTER_API_AUTHORITY = ("ClusterAPI", "Migrating")
+# In each provider's own spelling. On GCP, TERMINATED is an instance that is only stopped.
+_STOPPED = ("stopped", "Stopped", "Deallocated", "STOPPED", "TERMINATED", "poweredOff", "SHUTOFF")
+_INSTANCE_STATES = dict.fromkeys(_STOPPED, Instance.STOPPED) | {"terminated": Instance.GONE}
 
 
 class _MachineTemplate(Wire):
@@ -137,7 +149,10 @@ def decode_machine(raw: Json) -> Machine:
         provider_id=wire.spec.provider_id,
         template=spec_fingerprint(wire.spec),
         error=_error(status),
+        instance=_instance(meta, status),
         deleting=bool(meta.deletion_timestamp) or status.phase == "Deleting",
+        deleting_since=parse_time(meta.deletion_timestamp),
+        deletion_waits_for=unmet_message(status.conditions, ("Drainable", "Drained", "Terminable")),
         marked=mark == OUR_MARK,
         goes_first=marked_by_others or status.error_reason is not None or status.error_message is not None,
         usable_at=usable_at(meta.annotations),
@@ -179,6 +194,12 @@ def _is_paused(wire: _MachineSet) -> bool:
         or any(each.type == "Paused" and each.status == "True" for each in wire.status.conditions)
         or (wire.status.authoritative_api or wire.spec.authoritative_api) in _CLUSTER_API_AUTHORITY
     )
+
+
+def _instance(meta: ObjectMeta, status: _MachineStatus) -> Instance:
+    if status.phase == "Failed" and (state := instance_state([status.error_message or ""])):
+        return state
+    return _INSTANCE_STATES.get(meta.annotations.get("machine.openshift.io/instance-state", ""), Instance.UNKNOWN)
 
 
 def _error(status: _MachineStatus) -> ProviderError | None:

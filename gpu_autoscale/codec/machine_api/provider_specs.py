@@ -7,7 +7,7 @@ import msgspec
 
 from gpu_autoscale.codec.meta import Wire, decoder
 from gpu_autoscale.model.base import FrozenMap
-from gpu_autoscale.model.machines import Template
+from gpu_autoscale.model.machines import Template, platform_of
 from gpu_autoscale.model.quantities import CPU, DISK, GIB, MEMORY, MIB
 from gpu_autoscale.model.shapes import digest
 
@@ -91,7 +91,7 @@ def machine_of(value: Mapping[str, Any]) -> Template:
                 (found.gpus, found.attached_gpu, spec.template, spec.host_selector or None),
             )
             return msgspec.structs.replace(found, platform=platform, fingerprint=fingerprint)
-    return Template(fingerprint=digest(kind, [value.get(key) for key in _OTHER_SIZES]))
+    return Template(platform=platform_of(kind), fingerprint=digest(kind, [value.get(key) for key in _OTHER_SIZES]))
 
 
 def _sizes(amounts: Mapping[str, int]) -> FrozenMap[int]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from gpu_autoscale.model.machines import ProviderError
+from gpu_autoscale.model.machines import Instance, ProviderError
 
 _LONGEST_MESSAGE = 400
 _LONGEST_READ = 16_000
@@ -59,6 +59,21 @@ _KINDS = {
         "No available BareMetalHost",
     ),
 }
+_INSTANCE_STATES = {
+    Instance.GONE: _any_of(
+        "can't find created instance",  # the Machine API, on every platform
+        r"\bInstance(Missing|NotFound|Terminated)\b",
+        r'EC2 instance (cannot be found|state "(terminated|shutting-down)")',
+        "VM with provider id .* has been deleted",  # Cluster API on Azure
+    ),
+    Instance.STOPPED: _any_of(r"\bInstanceStopped\b"),
+}
+
+
+def instance_state(messages: Iterable[str]) -> Instance:
+    """From the reasons and messages that a Machine's controllers give."""
+    text = " ".join(message[:_LONGEST_READ] for message in messages)
+    return next((state for state, words in _INSTANCE_STATES.items() if words.search(text)), Instance.UNKNOWN)
 
 
 def provider_error(messages: Iterable[str], failed: bool) -> ProviderError | None:

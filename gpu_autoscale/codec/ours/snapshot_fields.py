@@ -72,7 +72,8 @@ _META = _fields(
     ownerReferences=_fields("apiVersion kind name uid controller"),
 )
 _CONDITIONS = _fields("type status reason message lastTransitionTime")
-_CONTAINER = _fields("name image resources ports restartPolicy env")  # `_keep` drops almost all of `env`
+# `_keep` drops almost all of `env`.
+_CONTAINER = _fields("name image resources ports restartPolicy env", securityContext=_fields("privileged"))
 _STATE = {"*": _fields("reason startedAt finishedAt")}
 _CONTAINER_STATUS = _fields("name restartCount resources allocatedResources", state=_STATE, lastState=_STATE)
 _POD_SPEC = _fields(
@@ -119,6 +120,7 @@ _DEVICE_REQUESTS = {"devices": _fields("requests constraints")}
 _MANAGED_META = _META | {"managedFields": _fields("manager operation time", fieldsV1={"f:spec": {"f:replicas": {}}})}
 KEPT: dict[str, Object] = {
     "Pod": {
+        "metadata": _META | {"managedFields": {"fieldsV1": {"f:spec": {"f:nodeName": {}}}}},
         "spec": _POD_SPEC,
         "status": _fields(
             "phase reason startTime nominatedNodeName resourceClaimStatuses",
@@ -160,9 +162,14 @@ KEPT: dict[str, Object] = {
     },
     "DaemonSet": {"spec": {"template": _TEMPLATE}},
     "PodTemplate": {"template": _TEMPLATE},
-    "PersistentVolumeClaim": {"spec": _fields("volumeName storageClassName accessModes"), "status": _fields("phase")},
+    "PersistentVolumeClaim": {
+        "spec": _fields("volumeName storageClassName accessModes resources"),
+        "status": _fields("phase"),
+    },
     "PersistentVolume": {
-        "spec": _fields("nodeAffinity local hostPath storageClassName accessModes claimRef", csi=_fields("driver")),
+        "spec": _fields(
+            "nodeAffinity local hostPath storageClassName accessModes capacity claimRef", csi=_fields("driver")
+        ),
         "status": _fields("phase"),
     },
     "StorageClass": _fields("provisioner volumeBindingMode allowedTopologies"),

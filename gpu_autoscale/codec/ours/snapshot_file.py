@@ -124,6 +124,8 @@ def _pruned(kind: Kind, found: Object) -> Object:
         kind
     ):
         kept["data"] = {key: text for key, text in (kept.get("data") or {}).items() if key == only}
+    if kind is kinds.POD and "f:nodeName" not in str(kept.get("metadata")):
+        kept.get("metadata", {}).pop("managedFields", None)
     if kind is kinds.POD and "status" in kept:
         _keep_kubelet_message(found, kept)
     if kind in node_group_apis.KINDS and _manager(kind, kept) != _manager(kind, found):

@@ -36,8 +36,7 @@ _LIMITS = (PoolAtMaximum, GpuCapReached, CostCapReached)
 
 
 class DryRun(Reason, frozen=True):
-    def words(self, now: float) -> str:
-        return "this is a dry run"
+    says = "this is a dry run"
 
 
 def restore_memory(records: Iterable[PoolRecord], spend: Spend) -> Memory:

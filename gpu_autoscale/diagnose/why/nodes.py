@@ -11,7 +11,7 @@ from gpu_autoscale.diagnose.why.unhealthy_nodes import health_of, taken_out_of_s
 from gpu_autoscale.diagnose.wording import PLUGIN, listed, sentence
 from gpu_autoscale.model.machines import HIVE, IN_SERVICE, ON_ITS_WAY, Stage
 from gpu_autoscale.model.nodes import KARPENTER_POOL, Node
-from gpu_autoscale.model.reasons.machines import DOING, WHERE_TO_LOOK
+from gpu_autoscale.model.reasons.machines import DOING, WHERE_TO_LOOK, DeletionStuck
 from gpu_autoscale.model.text import count, span
 from gpu_autoscale.planner.state.health import out_of_service
 
@@ -45,6 +45,8 @@ def state_of(placed: PoolMachine, analysis: Analysis) -> Answer:
     """The message is a clause, so that `status` can put it in a table."""
     machine, now, reason = placed.machine, analysis.now, placed.machine.reason
     if machine.stage is Stage.DELETING:
+        if isinstance(reason, DeletionStuck):
+            return Answer(reason.code, reason.words(now), advice_on(reason))
         return Answer("Deleting", "it is being deleted", wait("Nothing."))
     if unhealthy := health_of(machine.node, analysis):
         return unhealthy
@@ -52,6 +54,8 @@ def state_of(placed: PoolMachine, analysis: Analysis) -> Answer:
         return Answer(theirs.code, theirs.words(now), advice_on(theirs))
     if reason and machine.stage in (Stage.IDLE, Stage.FENCED):
         return Answer(reason.code, f"it is idle, and stays because {reason.words(now)}", advice_on(reason))
+    if reason and (held := machine.blocked_by) and machine.stage is Stage.FAILED:
+        return Answer(reason.code, f"{reason.words(now)}; it stays because {held.words(now)}", advice_on(held))
     if reason and machine.stage not in ON_ITS_WAY:
         return Answer(reason.code, reason.words(now), advice_on(reason))
     if machine.stage in DOING:

@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from gpu_autoscale.model.reasons import Reason
+from gpu_autoscale.model.reasons import Problem, Reason
 from gpu_autoscale.model.text import count, span
 
 
@@ -16,9 +16,7 @@ class Consolidating(Reason, frozen=True):
 
 class Consolidated(Reason, frozen=True):
     node: str
-
-    def words(self, now: float) -> str:
-        return f"the GPU pods of {self.node} have moved to other nodes"
+    says = "the GPU pods of {node} have moved to other nodes"
 
 
 class EvictedToConsolidate(Reason, frozen=True):
@@ -70,36 +68,50 @@ class PodsWaitForPool(Reason, frozen=True):
 
 class EmptyNodeWouldTakePods(Reason, frozen=True):
     node: str
+    says = "the scheduler would move its pods to the idle node {node}, which saves nothing"
 
-    def words(self, now: float) -> str:
-        return f"the scheduler would move its pods to the idle node {self.node}, which saves nothing"
+
+class SpareWouldBeTaken(Reason, frozen=True):
+    node: str
+    says = "the scheduler could move its pods into the spare capacity on {node}, and a node would be added"
+
+
+class AnotherNodeIsLeaving(Reason, frozen=True):
+    machine: str
+    says = "machine {machine} is being emptied or replaced, and nodes go one at a time"
+
+
+class MoveSavedNothing(Reason, frozen=True):
+    says = "its pods moved, and as many nodes were needed as before"
+
+
+class MovesKeepFailing(Reason, frozen=True):
+    failures: int
+    says = "{failures} moves in a row have failed, so none is tried until the pool or its load changes"
 
 
 class ConsolidationOff(Reason, frozen=True):
-    def words(self, now: float) -> str:
-        return "the pool no longer consolidates"
+    says = "the pool no longer consolidates"
 
 
 class MoveTimedOut(Reason, frozen=True):
     node: str
-
-    def words(self, now: float) -> str:
-        return f"the pods of {self.node} were not gone, and their replacements bound, in time"
+    says = "the pods of {node} were not gone, and their replacements bound, in time"
 
 
 class RemovalTaintLifted(Reason, frozen=True):
-    def words(self, now: float) -> str:
-        return "the node is open to new pods again"
+    says = "the node is open to new pods again"
 
 
-class ConsolidationFailed(Reason, frozen=True):
-    warning: ClassVar[bool] = True
+class ConsolidationFailed(Problem, frozen=True):
     node: str
     because: Reason
     pause: float
 
     def words(self, now: float) -> str:
-        return f"node {self.node} was not emptied: {self.because.words(now)}; no pod is moved for {span(self.pause)}"
+        return (
+            f"consolidating node {self.node} failed: {self.because.words(now)}; no pod is moved for {span(self.pause)}"
+        )
 
 
 class ConsolidationInBackoff(Reason, frozen=True):

@@ -1,15 +1,12 @@
 """Why a node is unhealthy, and what is or is not done about it."""
 
-from typing import ClassVar
-
-from gpu_autoscale.model.reasons import Reason
+from gpu_autoscale.model.reasons import Problem, Reason
 from gpu_autoscale.model.text import span
 
 _SHORT_OF = {"DiskPressure": "disk space", "MemoryPressure": "memory", "PIDPressure": "process IDs"}
 
 
-class RejectsGpuPods(Reason, frozen=True):
-    warning: ClassVar[bool] = True
+class RejectsGpuPods(Problem, frozen=True):
     node: str
     pods: int
     message: str
@@ -19,8 +16,7 @@ class RejectsGpuPods(Reason, frozen=True):
         return f"the kubelet of node {self.node} has rejected {pods}: {self.message.rstrip('. ')}"
 
 
-class UnhealthyGpus(Reason, frozen=True):
-    warning: ClassVar[bool] = True
+class UnhealthyGpus(Problem, frozen=True):
     node: str
     resource: str
     allocatable: int
@@ -33,8 +29,7 @@ class UnhealthyGpus(Reason, frozen=True):
         )
 
 
-class GpusFlapping(Reason, frozen=True):
-    warning: ClassVar[bool] = True
+class GpusFlapping(Problem, frozen=True):
     node: str
     losses: int
     window: float
@@ -46,8 +41,7 @@ class GpusFlapping(Reason, frozen=True):
         )
 
 
-class NodePressure(Reason, frozen=True):
-    warning: ClassVar[bool] = True
+class NodePressure(Problem, frozen=True):
     node: str
     condition: str
     evicted: bool
@@ -57,8 +51,7 @@ class NodePressure(Reason, frozen=True):
         return f"node {self.node} is short of {_SHORT_OF.get(self.condition, 'a resource')} ({self.condition}){evicted}"
 
 
-class GpuFault(Reason, frozen=True):
-    warning: ClassVar[bool] = True
+class GpuFault(Problem, frozen=True):
     node: str
     condition: str
     message: str
@@ -73,26 +66,20 @@ PROBLEMS = (RejectsGpuPods, UnhealthyGpus, GpusFlapping, NodePressure, GpuFault)
 
 class OutOfService(Reason, frozen=True):
     by: str
-
-    def words(self, now: float) -> str:
-        return f"it has been taken out of service by {self.by}"
+    says = "it has been taken out of service by {by}"
 
 
-class TooManyUnhealthyNodes(Reason, frozen=True):
-    warning: ClassVar[bool] = True
+class TooManyUnhealthyNodes(Problem, frozen=True):
     pool: str
     unhealthy: int
     nodes: int
-
-    def words(self, now: float) -> str:
-        return (
-            f"{self.unhealthy} of the {self.nodes} nodes of pool {self.pool} are unhealthy, which points to a common "
-            "cause, so none is removed for that"
-        )
+    says = (
+        "{unhealthy} of the {nodes} nodes of pool {pool} are unhealthy, which points to a common "
+        "cause, so none is removed for that"
+    )
 
 
-class WorkloadBackingOff(Reason, frozen=True):
-    warning: ClassVar[bool] = True
+class WorkloadBackingOff(Problem, frozen=True):
     evictions: int
     until: float
     resource: str

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from gpu_autoscale.model.machines import GroupKind, GroupRef, Stage
 from gpu_autoscale.model.pools import TimeWindow
-from gpu_autoscale.model.reasons import Reason
+from gpu_autoscale.model.reasons import Problem, Reason
 from gpu_autoscale.model.reasons.warm import window_words
 from gpu_autoscale.model.text import count, span
 
@@ -28,8 +28,7 @@ WHERE_TO_LOOK = {
 PROVIDER_CAUSES = {"Quota": "the account is out of quota", "Capacity": "the provider is out of capacity"}
 
 
-class ProviderFailed(Reason, frozen=True):
-    warning: ClassVar[bool] = True
+class ProviderFailed(Problem, frozen=True):
     machine: str
     kind: str
     message: str
@@ -40,8 +39,7 @@ class ProviderFailed(Reason, frozen=True):
         return f"machine {self.machine} failed because {cause}: {self.message.rstrip('. ')}"
 
 
-class BringUpTimedOut(Reason, frozen=True):
-    warning: ClassVar[bool] = True
+class BringUpTimedOut(Problem, frozen=True):
     machine: str
     stage: Stage
     timeout: float
@@ -55,8 +53,7 @@ class BringUpTimedOut(Reason, frozen=True):
         )
 
 
-class DeletedDuringBringUp(Reason, frozen=True):
-    warning: ClassVar[bool] = True
+class DeletedDuringBringUp(Problem, frozen=True):
     machine: str
     stage: Stage
     seconds: float  # since it was requested
@@ -69,8 +66,7 @@ class DeletedDuringBringUp(Reason, frozen=True):
         )
 
 
-class UpdateOverdue(Reason, frozen=True):
-    warning: ClassVar[bool] = True
+class UpdateOverdue(Problem, frozen=True):
     node: str
     timeout: float
 
@@ -83,21 +79,29 @@ class UpdateOverdue(Reason, frozen=True):
 
 class ReplacesFailedMachine(Reason, frozen=True):
     machine: str
-
-    def words(self, now: float) -> str:
-        return f"machine {self.machine} is removed because it belongs to a scale-up that failed"
+    says = "machine {machine} is removed because it belongs to a scale-up that failed"
 
 
-class NodeLost(Reason, frozen=True):
-    warning: ClassVar[bool] = True
+class NodeLost(Problem, frozen=True):
     machine: str
+    says = "the node of machine {machine} is gone"
+
+
+class NodeUnreachable(Problem, frozen=True):
+    node: str
+    since: float
 
     def words(self, now: float) -> str:
-        return f"the node of machine {self.machine} is gone"
+        return f"node {self.node} has been unreachable for {span(now - self.since)}, and its pods may still be running"
 
 
-class GpusLost(Reason, frozen=True):
-    warning: ClassVar[bool] = True
+class NodeDead(Problem, frozen=True):
+    node: str
+    instance: str  # stopped or gone
+    says = "the kubelet of node {node} is silent, and the provider says that its instance is {instance}"
+
+
+class GpusLost(Problem, frozen=True):
     node: str
     timeout: float
 
@@ -115,16 +119,12 @@ class IdleTooLong(Reason, frozen=True):
 
 class NoLongerNeeded(Reason, frozen=True):
     machine: str
-
-    def words(self, now: float) -> str:
-        return f"nothing is waiting for {self.machine} any more"
+    says = "nothing is waiting for {machine} any more"
 
 
 class Reserved(Reason, frozen=True):
     waiting: str
-
-    def words(self, now: float) -> str:
-        return f"it is reserved for {self.waiting}"
+    says = "it is reserved for {waiting}"
 
 
 class KeptForMinimum(Reason, frozen=True):
@@ -137,25 +137,20 @@ class KeptForMinimum(Reason, frozen=True):
 
 
 class GrowOnly(Reason, frozen=True):
-    def words(self, now: float) -> str:
-        return "the pool only scales up; set spec.mode to Scale to let it scale down"
+    says = "the pool only scales up; set spec.mode to Scale to let it scale down"
 
 
 class RunsGpuWork(Reason, frozen=True):
     pod: str
-
-    def words(self, now: float) -> str:
-        return f"GPU pod {self.pod} is on it"
+    says = "GPU pod {pod} is on it"
 
 
 class Cordoned(Reason, frozen=True):
-    def words(self, now: float) -> str:
-        return "someone cordoned it"
+    says = "someone cordoned it"
 
 
 class Updating(Reason, frozen=True):
-    def words(self, now: float) -> str:
-        return "it is being upgraded"
+    says = "it is being upgraded"
 
 
 class OnHold(Reason, frozen=True):
@@ -166,13 +161,11 @@ class OnHold(Reason, frozen=True):
 
 
 class HoldUnreadable(Reason, frozen=True):
-    def words(self, now: float) -> str:
-        return "its annotation gpu-autoscale.io/hold-until is not a time such as 2027-01-31T18:00:00Z"
+    says = "its annotation gpu-autoscale.io/hold-until is not a time such as 2027-01-31T18:00:00Z"
 
 
 class ScaleDownDisabled(Reason, frozen=True):
-    def words(self, now: float) -> str:
-        return "it has the annotation cluster-autoscaler.kubernetes.io/scale-down-disabled"
+    says = "it has the annotation cluster-autoscaler.kubernetes.io/scale-down-disabled"
 
 
 class HeldByPod(Reason, frozen=True):
@@ -188,6 +181,9 @@ class HeldByPod(Reason, frozen=True):
         "LocalVolume": "uses the node-local volume {}",
         "DisruptionBudget": "is protected by PodDisruptionBudget {}",
         "SeveralBudgets": "is under PodDisruptionBudgets {}, and the API server evicts no pod that has two",
+        "MayUseGpu": "may be using a GPU without requesting one, by the NVIDIA runtime or a privileged container",
+        "Pinned": "was created with a nodeName, so its replacement could only come back to the node",
+        "NotEvicted": "could not be evicted",
         "NowhereElse": "fits on no other node",
         "ToleratesRemoval": "tolerates the removal taint, so it could land on the node again",
         "CameBack": "came back to the node after an eviction",
@@ -198,58 +194,75 @@ class HeldByPod(Reason, frozen=True):
         return f"pod {self.pod} {self._CAUSES[self.cause].format(self.detail)}"
 
 
-class AnotherMachineCouldGo(Reason, frozen=True):
-    warning: ClassVar[bool] = True
+class HeldByVolume(Reason, frozen=True):
+    claim: str  # namespace/name
+    volume: str
+    says = "its own disks hold volume {volume} of claim {claim}, which would be lost with it"
+
+
+class AnotherMachineCouldGo(Problem, frozen=True):
     machine: str
     group_kind: GroupKind = GroupKind.MACHINE_SET
-
-    def words(self, now: float) -> str:
-        return (
-            f"lowering replicas could delete machine {self.machine} instead, because of an error reason, a "
-            "delete mark or its node group's delete policy"
-        )
+    says = (
+        "lowering replicas could delete machine {machine} instead, because of an error reason, a "
+        "delete mark or its node group's delete policy"
+    )
 
 
 class RollingOut(Reason, frozen=True):
     node_group: GroupRef
-
-    def words(self, now: float) -> str:
-        return f"{self.node_group} is in a rollout, in which lowering replicas could delete a busy node"
+    says = "{node_group} is in a rollout, in which lowering replicas could delete a busy node"
 
 
 class OnlyScalesToZero(Reason, frozen=True):
     node_group: GroupRef
     staying: str
-
-    def words(self, now: float) -> str:
-        return (
-            f"{self.node_group} cannot be told which node to remove, so it scales down only to zero, and "
-            f"{self.staying} has to stay"
-        )
+    says = "{node_group} cannot be told which node to remove, so it scales down only to zero, and {staying} has to stay"
 
 
 class RemadeTooFast(Reason, frozen=True):
-    def words(self, now: float) -> str:
-        return (
-            "something, such as a MachineHealthCheck, deletes each one before it is safe to lower replicas, and "
-            "another is made in its place"
-        )
+    says = (
+        "something, such as a MachineHealthCheck, deletes each one before it is safe to lower replicas, and "
+        "another is made in its place"
+    )
 
 
-class FailedMachinesStay(Reason, frozen=True):
-    warning: ClassVar[bool] = True
+class FailedMachinesStay(Problem, frozen=True):
     node_group: GroupRef
     because: Reason
+    says = "the failed machines of {node_group} cannot be removed: {because}"
+
+
+class StoppedGrowing(Problem, frozen=True):
+    node_group: GroupRef
+    machine: str
+    says = "{node_group} does not grow while its failed machine {machine} is there"
+
+
+class DeletionStuck(Problem, frozen=True):
+    machine: str
+    since: float
+    message: str
+    group_kind: GroupKind = GroupKind.MACHINE_SET
 
     def words(self, now: float) -> str:
-        return f"the failed machines of {self.node_group} cannot be removed: {self.because.words(now)}"
+        said = f": {self.message.rstrip('. ')}" if self.message else ""
+        return f"the deletion of machine {self.machine} has not finished after {span(now - self.since)}{said}"
+
+
+class ScaleDownBlocked(Problem, frozen=True):
+    node: str
+    because: Reason
+    others: int = 0  # in its node group
+
+    def words(self, now: float) -> str:
+        others = f" and {count(self.others, 'other node')}" if self.others else ""
+        return f"node {self.node}{others} should have gone by now, but {self.because.words(now)}"
 
 
 class RemovalStarted(Reason, frozen=True):
     because: Reason
-
-    def words(self, now: float) -> str:
-        return f"tainted for scale-down: {self.because.words(now)}"
+    says = "tainted for scale-down: {because}"
 
 
 class RemovalCancelled(Reason, frozen=True):
@@ -262,15 +275,10 @@ class RemovalCancelled(Reason, frozen=True):
 
 class EvictedFromIdleNode(Reason, frozen=True):
     node: str
-
-    def words(self, now: float) -> str:
-        return f"evicted so that idle GPU node {self.node} can be scaled down; the pod uses no GPU and fits elsewhere"
+    says = "evicted so that idle GPU node {node} can be scaled down; the pod uses no GPU and fits elsewhere"
 
 
-class MarkedMachineStayed(Reason, frozen=True):
-    warning: ClassVar[bool] = True
+class MarkedMachineStayed(Problem, frozen=True):
     machine: str
     group_kind: GroupKind = GroupKind.MACHINE_SET
-
-    def words(self, now: float) -> str:
-        return f"replicas were lowered to remove machine {self.machine}, but it is still there"
+    says = "replicas were lowered to remove machine {machine}, but it is still there"

@@ -1,11 +1,9 @@
 """Why a pod does not fit a node. Each reads as a clause after "pool tuning: " or "node worker-3: "."""
 
-from typing import ClassVar
-
 from gpu_autoscale.model.devices import DEVICES
 from gpu_autoscale.model.nodes import Taint
 from gpu_autoscale.model.quantities import CPU, DISK, GIB, GPU, MIB, PODS, is_bytes
-from gpu_autoscale.model.reasons import Reason
+from gpu_autoscale.model.reasons import Problem, Reason
 from gpu_autoscale.model.selectors import Requirement
 from gpu_autoscale.model.text import count
 
@@ -103,38 +101,28 @@ class NoRoomForFraction(Reason, frozen=True):
 class GpuTooSmall(Reason, frozen=True):
     needed_mib: int
     has_mib: int
-
-    def words(self, now: float) -> str:
-        return f"it needs {self.needed_mib:,} MiB on one GPU, and the node's GPUs have {self.has_mib:,} MiB"
+    says = "it needs {needed_mib:,} MiB on one GPU, and the node's GPUs have {has_mib:,} MiB"
 
 
 class NoHami(Reason, frozen=True):
     resource: str
-
-    def words(self, now: float) -> str:
-        return f"it asks for {self.resource}, and HAMi's device plugin, which provides that, does not run on the node"
+    says = "it asks for {resource}, and HAMi's device plugin, which provides that, does not run on the node"
 
 
 class SetAsideForVms(Reason, frozen=True):
-    def words(self, now: float) -> str:
-        return "the node's GPUs are set aside for virtual machines"
+    says = "the node's GPUs are set aside for virtual machines"
 
 
 class OtherVendor(Reason, frozen=True):
     vendor: str
-
-    def words(self, now: float) -> str:
-        return f"its environment gives it GPUs of vendor {self.vendor}, and the node has none of those"
+    says = "its environment gives it GPUs of vendor {vendor}, and the node has none of those"
 
 
-class TooCostlyToCheck(Reason, frozen=True):
+class TooCostlyToCheck(Problem, frozen=True):
     """The workload has used up its share of one plan, so that it cannot delay everyone else's."""
 
-    warning: ClassVar[bool] = True
     part: str  # of its spec: what cost the most
-
-    def words(self, now: float) -> str:
-        return f"its {self.part} take too much work to check against the nodes, so it triggers no scale-up"
+    says = "its {part} take too much work to check against the nodes, so it triggers no scale-up"
 
 
 class OnlySlices(Reason, frozen=True):
@@ -160,8 +148,7 @@ class OneSharePerContainer(Reason, frozen=True):
 
 
 class NodeCordoned(Reason, frozen=True):
-    def words(self, now: float) -> str:
-        return "the node is cordoned"
+    says = "the node is cordoned"
 
 
 class TaintNotTolerated(Reason, frozen=True):
@@ -185,24 +172,18 @@ class LabelMismatch(Reason, frozen=True):
 class PortTaken(Reason, frozen=True):
     port: int
     protocol: str
-
-    def words(self, now: float) -> str:
-        return f"it needs host port {self.port}/{self.protocol}, which another pod on the node has"
+    says = "it needs host port {port}/{protocol}, which another pod on the node has"
 
 
 class NoTopologyLabel(Reason, frozen=True):
     key: str
-
-    def words(self, now: float) -> str:
-        return f"its affinity or spread uses the topology key {self.key}, and the node has no such label"
+    says = "its affinity or spread uses the topology key {key}, and the node has no such label"
 
 
 class AffinityUnmet(Reason, frozen=True):
     key: str
     domain: str
-
-    def words(self, now: float) -> str:
-        return f"its pod affinity needs a matching pod where {self.key} is {self.domain}, and there is none"
+    says = "its pod affinity needs a matching pod where {key} is {domain}, and there is none"
 
 
 class AntiAffinityConflict(Reason, frozen=True):
@@ -223,9 +204,7 @@ class SpreadTooUneven(Reason, frozen=True):
     domain: str
     skew: int
     max_skew: int
-
-    def words(self, now: float) -> str:
-        return f"its spread over {self.key} allows a skew of {self.max_skew}, and {self.domain} would have {self.skew}"
+    says = "its spread over {key} allows a skew of {max_skew}, and {domain} would have {skew}"
 
 
 class VolumeElsewhere(Reason, frozen=True):
@@ -242,21 +221,15 @@ class VolumeElsewhere(Reason, frozen=True):
 class VolumeInUse(Reason, frozen=True):
     claim: str
     pod: str
-
-    def words(self, now: float) -> str:
-        return f"its volume claim {self.claim} is ReadWriteOncePod, and pod {self.pod} has it"
+    says = "its volume claim {claim} is ReadWriteOncePod, and pod {pod} has it"
 
 
-class VolumeNotBound(Reason, frozen=True):
-    warning: ClassVar[bool] = True
+class VolumeNotBound(Problem, frozen=True):
     claim: str
-
-    def words(self, now: float) -> str:
-        return f"its volume claim {self.claim} has no volume yet, and a new node would not give it one"
+    says = "its volume claim {claim} has no volume yet, and a new node would not give it one"
 
 
-class MissingObject(Reason, frozen=True):
-    warning: ClassVar[bool] = True
+class MissingObject(Problem, frozen=True):
     kind: str  # PersistentVolumeClaim, PersistentVolume, ResourceClaim, ResourceClaimTemplate or DeviceClass
     name: str
     deleting: bool = False
@@ -267,19 +240,15 @@ class MissingObject(Reason, frozen=True):
 
 class ClaimElsewhere(Reason, frozen=True):
     claim: str
-
-    def words(self, now: float) -> str:
-        return f"its ResourceClaim {self.claim} has its devices on another node"
+    says = "its ResourceClaim {claim} has its devices on another node"
 
 
 class NoDevicesKnown(Reason, frozen=True):
     device_class: str
-
-    def words(self, now: float) -> str:
-        return (
-            f"it claims devices of class {self.device_class}, and the node is not known to publish any "
-            "(a pool can declare them in spec.node.devices)"
-        )
+    says = (
+        "it claims devices of class {device_class}, and the node is not known to publish any "
+        "(a pool can declare them in spec.node.devices)"
+    )
 
 
 class DevicesDoNotMatch(Reason, frozen=True):
@@ -305,6 +274,4 @@ class SelectorNotEvaluated(Reason, frozen=True):
 
 class DevicesPresumed(Reason, frozen=True):
     driver: str
-
-    def words(self, now: float) -> str:
-        return f"no node has shown yet whether it publishes devices of driver {self.driver}"
+    says = "no node has shown yet whether it publishes devices of driver {driver}"

@@ -1,48 +1,34 @@
 """Nodes that were made before their node group's template changed."""
 
-from typing import ClassVar
-
 from gpu_autoscale.model.machines import GroupRef
-from gpu_autoscale.model.reasons import Reason
+from gpu_autoscale.model.reasons import Problem, Reason
 
 
 class ReplacesOutdatedNode(Reason, frozen=True):
     node: str
-
-    def words(self, now: float) -> str:
-        return f"node {self.node} is outdated, and is removed once its replacement is usable"
+    says = "node {node} is outdated, and is removed once its replacement is usable"
 
 
 class OutdatedNodeRemoved(Reason, frozen=True):
     node: str
     waiting: str
-
-    def words(self, now: float) -> str:
-        return f"{self.node} is idle and outdated, and {self.waiting} needs a node from the new template in its place"
+    says = "{node} is idle and outdated, and {waiting} needs a node from the new template in its place"
 
 
 class WaitsForReplacement(Reason, frozen=True):
     node: str
     node_group: GroupRef
-
-    def words(self, now: float) -> str:
-        return (
-            f"it needs a node from the new template of {self.node_group}, so the idle, outdated node "
-            f"{self.node} is being replaced"
-        )
+    says = "it needs a node from the new template of {node_group}, so the idle, outdated node {node} is being replaced"
 
 
-class OutdatedNodeInTheWay(Reason, frozen=True):
-    warning: ClassVar[bool] = True
+class OutdatedNodeInTheWay(Problem, frozen=True):
     node: str
     node_group: GroupRef
     because: Reason
-
-    def words(self, now: float) -> str:
-        return (
-            f"it needs a node from the new template of {self.node_group}, and the idle, outdated node "
-            f"{self.node} is in the way; that is not replaced because {self.because.words(now)}"
-        )
+    says = (
+        "it needs a node from the new template of {node_group}, and the idle, outdated node "
+        "{node} is in the way; that is not replaced because {because}"
+    )
 
 
 class MayNotComeBack(Reason, frozen=True):
@@ -56,9 +42,7 @@ class MayNotComeBack(Reason, frozen=True):
 
 class TemplateAltered(Reason, frozen=True):
     node_group: GroupRef
-
-    def words(self, now: float) -> str:
-        return (
-            f"a new Machine of {self.node_group} differs from its template, so outdated nodes cannot be "
-            "told from current ones and none is replaced"
-        )
+    says = (
+        "a new Machine of {node_group} differs from its template, so outdated nodes cannot be "
+        "told from current ones and none is replaced"
+    )

@@ -1,10 +1,8 @@
 """What happens to a GPU pod that has no node."""
 
-from typing import ClassVar
-
 from gpu_autoscale.model.base import Frozen
 from gpu_autoscale.model.machines import GroupRef, Stage
-from gpu_autoscale.model.reasons import Reason
+from gpu_autoscale.model.reasons import Problem, Reason
 from gpu_autoscale.model.reasons.machines import DOING
 from gpu_autoscale.model.reasons.misfits import amount_words
 from gpu_autoscale.model.text import count, span
@@ -20,9 +18,7 @@ class Rejection(Frozen, frozen=True):
 
 class FitsNow(Reason, frozen=True):
     node: str
-
-    def words(self, now: float) -> str:
-        return f"node {self.node} has room for it, and the scheduler should place it in a moment"
+    says = "node {node} has room for it, and the scheduler should place it in a moment"
 
 
 class NodeOnItsWay(Reason, frozen=True):
@@ -40,9 +36,7 @@ class NodeOnItsWay(Reason, frozen=True):
 class NeedsNewNode(Reason, frozen=True):
     pool: str
     node_group: GroupRef
-
-    def words(self, now: float) -> str:
-        return f"it needs a new node from {self.node_group} in pool {self.pool}"
+    says = "it needs a new node from {node_group} in pool {pool}"
 
 
 class TriggeredScaleUp(Reason, frozen=True):
@@ -52,29 +46,21 @@ class TriggeredScaleUp(Reason, frozen=True):
     node_group: GroupRef
     before: int
     after: int
-
-    def words(self, now: float) -> str:
-        return f"pod triggered scale-up: {self.node_group} {self.before} -> {self.after} in pool {self.pool}"
+    says = "pod triggered scale-up: {node_group} {before} -> {after} in pool {pool}"
 
 
 class ScaleUpAdvised(Reason, frozen=True):
     pool: str
     node_group: GroupRef
     because: Reason
-
-    def words(self, now: float) -> str:
-        return f"it needs a new node from {self.node_group}, but {self.because.words(now)}"
+    says = "it needs a new node from {node_group}, but {because}"
 
 
-class NoPools(Reason, frozen=True):
-    warning: ClassVar[bool] = True
-
-    def words(self, now: float) -> str:
-        return "no node has room for it, and no GPUPool has a node group to scale up"
+class NoPools(Problem, frozen=True):
+    says = "no node has room for it, and no GPUPool has a node group to scale up"
 
 
-class WiderThanEveryPool(Reason, frozen=True):
-    warning: ClassVar[bool] = True
+class WiderThanEveryPool(Problem, frozen=True):
     resource: str
     needed: int
     pool: str
@@ -85,8 +71,7 @@ class WiderThanEveryPool(Reason, frozen=True):
         return f"it needs {needed} on one node; the widest pool, {self.pool}, has {self.has}"
 
 
-class NoPoolFits(Reason, frozen=True):
-    warning: ClassVar[bool] = True
+class NoPoolFits(Problem, frozen=True):
     rejections: tuple[Rejection, ...]
 
     def words(self, now: float) -> str:
@@ -99,13 +84,10 @@ class NoPoolFits(Reason, frozen=True):
 
 class MayNotWakePool(Reason, frozen=True):
     field: str
-
-    def words(self, now: float) -> str:
-        return f"its spec.wakeFor.{self.field} does not match this pod"
+    says = "its spec.wakeFor.{field} does not match this pod"
 
 
-class SchedulerRefused(Reason, frozen=True):
-    warning: ClassVar[bool] = True
+class SchedulerRefused(Problem, frozen=True):
     node_group: GroupRef
     message: str
     until: float
@@ -121,9 +103,7 @@ class SchedulerRefused(Reason, frozen=True):
 class LearningDevices(Reason, frozen=True):
     node_group: GroupRef
     because: Reason
-
-    def words(self, now: float) -> str:
-        return f"{self.because.words(now)}, so {self.node_group} gets at most one node to learn from"
+    says = "{because}, so {node_group} gets at most one node to learn from"
 
 
 class Gated(Reason, frozen=True):
@@ -135,74 +115,52 @@ class Gated(Reason, frozen=True):
 
 class WaitsForQuota(Reason, frozen=True):
     scheduler: str
-
-    def words(self, now: float) -> str:
-        return f"scheduler {self.scheduler} holds it back for quota, which a new node would not give it"
+    says = "scheduler {scheduler} holds it back for quota, which a new node would not give it"
 
 
 class BeingDeleted(Reason, frozen=True):
-    def words(self, now: float) -> str:
-        return "it is being deleted"
+    says = "it is being deleted"
 
 
 class PartOfNode(Reason, frozen=True):
-    def words(self, now: float) -> str:
-        return (
-            "it belongs to one node, as DaemonSet pods and the GPU Operator's validators do, so it triggers no scale-up"
-        )
+    says = "it belongs to one node, as DaemonSet pods and the GPU Operator's validators do, so it triggers no scale-up"
 
 
 class StandsInForPod(Reason, frozen=True):
     pod: str
-
-    def words(self, now: float) -> str:
-        return f"it only stands in for pod {self.pod}, whose fraction of a GPU triggers a scale-up itself"
+    says = "it only stands in for pod {pod}, whose fraction of a GPU triggers a scale-up itself"
 
 
 class Expendable(Reason, frozen=True):
     priority: int
     minimum: int
-
-    def words(self, now: float) -> str:
-        return f"its priority, {self.priority}, is below {self.minimum}, so it only uses GPUs that are already free"
+    says = "its priority, {priority}, is below {minimum}, so it only uses GPUs that are already free"
 
 
 class Nominated(Reason, frozen=True):
     node: str
-
-    def words(self, now: float) -> str:
-        return f"the scheduler has nominated node {self.node}, and is making room for it there"
+    says = "the scheduler has nominated node {node}, and is making room for it there"
 
 
 class NotYetJudged(Reason, frozen=True):
     scheduler: str
-
-    def words(self, now: float) -> str:
-        return f"scheduler {self.scheduler} has not marked it unschedulable"
+    says = "scheduler {scheduler} has not marked it unschedulable"
 
 
-class TooManyPods(Reason, frozen=True):
-    warning: ClassVar[bool] = True
+class TooManyPods(Problem, frozen=True):
     pods: int
     most: int
-
-    def words(self, now: float) -> str:
-        return f"it asks for {self.pods:,} pods, and one request may ask for at most {self.most:,}"
+    says = "it asks for {pods:,} pods, and one request may ask for at most {most:,}"
 
 
 class GangIncomplete(Reason, frozen=True):
     gang: str
     present: int
     size: int
-
-    def words(self, now: float) -> str:
-        return (
-            f"only {self.present} of the {self.size} pods of {self.gang} can be scheduled yet, so there is no scale-up"
-        )
+    says = "only {present} of the {size} pods of {gang} can be scheduled yet, so there is no scale-up"
 
 
-class GangDoesNotFit(Reason, frozen=True):
-    warning: ClassVar[bool] = True
+class GangDoesNotFit(Problem, frozen=True):
     gang: str
     pods: int
     pods_short: int

@@ -4,30 +4,25 @@ from typing import ClassVar
 
 from gpu_autoscale.model.machines import HIVE, GroupKind, GroupRef
 from gpu_autoscale.model.pools import TimeWindow
-from gpu_autoscale.model.reasons import Reason
+from gpu_autoscale.model.reasons import Problem, Reason
 from gpu_autoscale.model.reasons.machines import PROVIDER_CAUSES
 from gpu_autoscale.model.reasons.warm import window_words
 from gpu_autoscale.model.text import count, span
 
 
-class InvalidSpec(Reason, frozen=True):
-    warning: ClassVar[bool] = True
+class InvalidSpec(Problem, frozen=True):
     message: str
 
     def words(self, now: float) -> str:
         return f"the pool is left alone because its spec is invalid: {self.message.rstrip('. ')}"
 
 
-class MachineSetMissing(Reason, frozen=True):
-    warning: ClassVar[bool] = True
+class MachineSetMissing(Problem, frozen=True):
     node_group: GroupRef
-
-    def words(self, now: float) -> str:
-        return f"{self.node_group} does not exist; create it, or take it out of the pool"
+    says = "{node_group} does not exist; create it, or take it out of the pool"
 
 
-class MachineSetShared(Reason, frozen=True):
-    warning: ClassVar[bool] = True
+class MachineSetShared(Problem, frozen=True):
     node_group: GroupRef
     pools: tuple[str, ...]
 
@@ -35,8 +30,7 @@ class MachineSetShared(Reason, frozen=True):
         return f"{self.node_group} is left alone because pools {' and '.join(self.pools)} name it; keep one"
 
 
-class UnreadableObject(Reason, frozen=True):
-    warning: ClassVar[bool] = True
+class UnreadableObject(Problem, frozen=True):
     kind: str
     name: str
     error: str = ""
@@ -46,24 +40,19 @@ class UnreadableObject(Reason, frozen=True):
         return f"{self.kind} {self.name} could not be read, so what depends on it is left alone{cause}"
 
 
-class ApiUnavailable(Reason, frozen=True):
-    warning: ClassVar[bool] = True
+class ApiUnavailable(Problem, frozen=True):
     resource: str
-
-    def words(self, now: float) -> str:
-        return f"{self.resource} cannot be listed, so what depends on that API waits until it answers"
+    says = "{resource} cannot be listed, so what depends on that API waits until it answers"
 
 
-class StaleView(Reason, frozen=True):
-    warning: ClassVar[bool] = True
+class StaleView(Problem, frozen=True):
     cause: str
 
     def words(self, now: float) -> str:
         return f"the scaler has stopped deciding, and this status is out of date. {self.cause.rstrip('.')}"
 
 
-class PlansFailing(Reason, frozen=True):
-    warning: ClassVar[bool] = True
+class PlansFailing(Problem, frozen=True):
     error: str
 
     def words(self, now: float) -> str:
@@ -74,23 +63,17 @@ class PlansFailing(Reason, frozen=True):
 
 class AdviseMode(Reason, frozen=True):
     pool: str
-
-    def words(self, now: float) -> str:
-        return f"pool {self.pool} is in Advise mode"
+    says = "pool {pool} is in Advise mode"
 
 
 class PoolPaused(Reason, frozen=True):
     pool: str
-
-    def words(self, now: float) -> str:
-        return f"pool {self.pool} is paused"
+    says = "pool {pool} is paused"
 
 
 class MachineSetPaused(Reason, frozen=True):
     node_group: GroupRef
-
-    def words(self, now: float) -> str:
-        return f"{self.node_group} is paused"
+    says = "{node_group} is paused"
 
 
 def hive_pool_words(name: str) -> str:
@@ -124,8 +107,7 @@ class ManagedByMachineAutoscaler(Reason, frozen=True):
         )
 
 
-class ReplicasManagedElsewhere(Reason, frozen=True):
-    warning: ClassVar[bool] = True
+class ReplicasManagedElsewhere(Problem, frozen=True):
     node_group: GroupRef
     manager: str
     machine_pool: str = ""  # Hive's
@@ -159,8 +141,7 @@ class ReplicasManagedElsewhere(Reason, frozen=True):
         )
 
 
-class ReplicasContested(Reason, frozen=True):
-    warning: ClassVar[bool] = True
+class ReplicasContested(Problem, frozen=True):
     node_group: GroupRef
     by: str
 
@@ -171,17 +152,17 @@ class ReplicasContested(Reason, frozen=True):
         )
 
 
-class PoolAtMaximum(Reason, frozen=True):
-    warning: ClassVar[bool] = True
+class PoolAtMaximum(Problem, frozen=True):
     pool: str
     max_nodes: int
+    because: Reason | None = None  # why one of those nodes is of no use
 
     def words(self, now: float) -> str:
-        return f"pool {self.pool} may have at most {count(self.max_nodes, 'node')} (spec.maxNodes)"
+        broken = f", and {self.because.words(now)}" if self.because else ""
+        return f"pool {self.pool} may have at most {count(self.max_nodes, 'node')} (spec.maxNodes){broken}"
 
 
-class GpuCapReached(Reason, frozen=True):
-    warning: ClassVar[bool] = True
+class GpuCapReached(Problem, frozen=True):
     cap: int
     used: int
     adds: int
@@ -191,8 +172,7 @@ class GpuCapReached(Reason, frozen=True):
         return f"{used} and a node with {self.adds} more would exceed the cap of {self.cap} (--max-gpus)"
 
 
-class CostCapReached(Reason, frozen=True):
-    warning: ClassVar[bool] = True
+class CostCapReached(Problem, frozen=True):
     period: str  # hourly or monthly
     cap: float
     would_be: float
@@ -205,16 +185,12 @@ class CostCapReached(Reason, frozen=True):
         )
 
 
-class PriceUnknown(Reason, frozen=True):
-    warning: ClassVar[bool] = True
+class PriceUnknown(Problem, frozen=True):
     node_group: GroupRef
-
-    def words(self, now: float) -> str:
-        return f"a cost cap is set and {self.node_group} has no price; set spec.hourlyPrice on its pool"
+    says = "a cost cap is set and {node_group} has no price; set spec.hourlyPrice on its pool"
 
 
-class BackingOff(Reason, frozen=True):
-    warning: ClassVar[bool] = True
+class BackingOff(Problem, frozen=True):
     node_group: GroupRef
     failures: int
     until: float
@@ -232,9 +208,7 @@ class BackingOff(Reason, frozen=True):
 
 class Settling(Reason, frozen=True):
     node_group: GroupRef
-
-    def words(self, now: float) -> str:
-        return f"the number of machines in {self.node_group} does not match its replicas yet"
+    says = "the number of machines in {node_group} does not match its replicas yet"
 
 
 class PodsWaiting(Reason, frozen=True):
@@ -266,9 +240,7 @@ class ScaledUp(Reason, frozen=True):
     before: int
     after: int
     because: Reason
-
-    def words(self, now: float) -> str:
-        return f"{self.node_group} {self.before} -> {self.after}: {self.because.words(now)}"
+    says = "{node_group} {before} -> {after}: {because}"
 
 
 class ScaledDown(ScaledUp, frozen=True):

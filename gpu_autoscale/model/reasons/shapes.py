@@ -1,11 +1,10 @@
 """Why the node that a node group would make is not known, or would offer no accelerator."""
 
 from gpu_autoscale.model.machines import GroupRef
-from gpu_autoscale.model.reasons import Reason
+from gpu_autoscale.model.reasons import Problem
 
 
-class UnknownShape(Reason, frozen=True):
-    warning = True
+class UnknownShape(Problem, frozen=True):
     node_group: GroupRef
     fields: tuple[str, ...]  # of the GPUPool
     instance_type: str = ""
@@ -18,27 +17,21 @@ class UnknownShape(Reason, frozen=True):
         )
 
 
-class UnknownMigLayout(Reason, frozen=True):
-    warning = True
+class UnknownMigLayout(Problem, frozen=True):
     node_group: GroupRef
     layout: str
     problem: str
-
-    def words(self, now: float) -> str:
-        return (
-            f"{self.node_group} asks for MIG layout {self.layout}, but {self.problem}; correct its label "
-            "nvidia.com/mig.config or the layout, or list the slices in the GPUPool's spec.node.allocatable"
-        )
+    says = (
+        "{node_group} asks for MIG layout {layout}, but {problem}; correct its label "
+        "nvidia.com/mig.config or the layout, or list the slices in the GPUPool's spec.node.allocatable"
+    )
 
 
-class UnknownSharing(Reason, frozen=True):
-    warning = True
+class UnknownSharing(Problem, frozen=True):
     node_group: GroupRef
     config: str
     problem: str
-
-    def words(self, now: float) -> str:
-        return (
-            f"{self.node_group} uses device plugin config {self.config}, but {self.problem}; correct its label "
-            "nvidia.com/device-plugin.config or the ConfigMap, or list the GPUs in the GPUPool's spec.node.allocatable"
-        )
+    says = (
+        "{node_group} uses device plugin config {config}, but {problem}; correct its label "
+        "nvidia.com/device-plugin.config or the ConfigMap, or list the GPUs in the GPUPool's spec.node.allocatable"
+    )

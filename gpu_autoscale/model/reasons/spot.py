@@ -1,12 +1,9 @@
 """What happens to a pod on a spot node."""
 
-from typing import ClassVar
-
-from gpu_autoscale.model.reasons import Reason
+from gpu_autoscale.model.reasons import Problem
 
 
-class SpotNodeLost(Reason, frozen=True):
-    warning: ClassVar[bool] = True
+class SpotNodeLost(Problem, frozen=True):
     node: str
     replaces: str = ""  # the pod that ran there, if this one is its replacement
     label: str = ""  # that marks such a node as spot, if any does

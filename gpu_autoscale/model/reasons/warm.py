@@ -1,10 +1,9 @@
 """Capacity that is kept warm: windows with a higher minimum, and spare slots."""
 
 from datetime import UTC, datetime
-from typing import ClassVar
 
 from gpu_autoscale.model.pools import SpareSlot, TimeWindow
-from gpu_autoscale.model.reasons import Reason
+from gpu_autoscale.model.reasons import Problem, Reason
 from gpu_autoscale.model.reasons.misfits import amount_words
 from gpu_autoscale.model.text import count
 
@@ -41,8 +40,7 @@ class BelowSpareSlots(Reason, frozen=True):
         return f"the pool should have {count(self.slot.count, 'spare slot')} of {slot_words(self.slot)} on one node"
 
 
-class SpareSlotFitsNoNode(Reason, frozen=True):
-    warning: ClassVar[bool] = True
+class SpareSlotFitsNoNode(Problem, frozen=True):
     slot: SpareSlot
 
     def words(self, now: float) -> str:

@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping
 
-from msgspec.structs import replace
-
 from gpu_autoscale.model.machines import Removal
 from gpu_autoscale.model.reasons import Reason
 from gpu_autoscale.planner.disruption.gate import wrong_machine_could_go
@@ -24,8 +22,7 @@ def choose_batch(group: NodeGroup, judge: Judge, *, scaling_up: bool) -> Mapping
             due = {machine: reason for machine, reason in due.items() if _belongs_with(intent, machine)}
         if any(each.pods_to_evict for each in due) and judge.deadlines.passed(intent.since + EVICTION_TIMEOUT):
             for machine in due:
-                if (decision := judge.decision(machine)).idle_since is not None:
-                    judge.decisions[machine] = replace(decision, idle_since=judge.state.now, due_because=None)
+                judge.give_up_evicting(machine)
             return {}
     if reason := wrong_machine_could_go(group, due):
         for machine in due:

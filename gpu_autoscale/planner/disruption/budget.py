@@ -1,13 +1,14 @@
 """How many may go: of a pool's nodes in all and at a time, and of a workload's pods over the whole cluster."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 
 from gpu_autoscale.model.jobs import JobRetries
+from gpu_autoscale.model.machines import Stage
 from gpu_autoscale.model.pods import DisruptionBudget, Pod
 from gpu_autoscale.model.reasons import Reason
-from gpu_autoscale.model.reasons.consolidation import PodMayNotMove
+from gpu_autoscale.model.reasons.consolidation import AnotherNodeIsLeaving, PodMayNotMove
 from gpu_autoscale.model.reasons.machines import HeldByPod, KeptForMinimum
 from gpu_autoscale.model.selectors import selects
 from gpu_autoscale.planner.deadlines import Deadlines
@@ -22,21 +23,41 @@ class PoolBudget:
         self._above_minimum = len(present) - pool.min_nodes
         # A usable node is not given up for one that is still on its way, unless something is waiting for that one.
         self._usable_above = len([m for m in present if m.usable_at or m in up.reserved_for]) - pool.min_nodes
-        self._chosen = False
+        self.turn = self._unfinished_turn()  # the machine whose turn it is, and since when
 
-    def on_minimum(self, going: Collection[MachineState]) -> KeptForMinimum | None:
-        below = len(going) > self._above_minimum or _usable(going) > max(self._usable_above, 0)
-        return KeptForMinimum(self._pool.min_nodes, self._pool.window) if below else None
+    def on_minimum(self, going: Collection[MachineState], ahead: float = 0) -> KeptForMinimum | None:
+        """With `ahead`, also the minimum of a window that opens within that time."""
+        pool, window = self._pool, self._pool.next_window
+        if len(going) > self._above_minimum or _usable(going) > max(self._usable_above, 0):
+            return KeptForMinimum(pool.min_nodes, pool.window)
+        if window and ahead and self._deadlines.passed(window.start - ahead):
+            short = window.min_nodes - pool.min_nodes > self._above_minimum - len(going)
+            return KeptForMinimum(window.min_nodes, window) if short else None
+        return None
 
     def count_as_gone(self, going: Collection[MachineState]) -> None:
         self._above_minimum -= len(going)
         self._usable_above -= _usable(going)
 
-    def take_turn(self, machine: MachineState, waits_for: Callable[[MachineState], bool]) -> bool:
-        if not self._chosen and (machine.has_removal_taint or not any(map(waits_for, self._pool.machines))):
-            self._chosen = True
-            return True
-        return False
+    def on_turn(self, machine: MachineState | None = None) -> Reason | None:
+        """A pool replaces or empties one node at a time, so that a mistake costs one node."""
+        return AnotherNodeIsLeaving(self.turn[0].name) if self.turn and self.turn[0] is not machine else None
+
+    def take_turn(self, machine: MachineState) -> None:
+        self.turn = self.turn or (machine, self._state.now)
+
+    def _unfinished_turn(self) -> tuple[MachineState, float] | None:
+        """A turn lasts until the Machine has gone. One that is stuck holds the others up for only readyTimeout."""
+        for machine in self._pool.machines:
+            since = machine.previous.turn_since if machine.previous else 0
+            is_leaving = machine.has_removal_taint or machine.stage is Stage.DELETING
+            if (
+                since
+                and is_leaving
+                and not self._deadlines.passed(since + self._state.ready_timeout(machine.group_name))
+            ):
+                return machine, since
+        return None
 
 
 class WorkloadBudget:

@@ -1,6 +1,6 @@
 """What a method proposes for a machine, and what is decided."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from gpu_autoscale.model.base import Frozen
 from gpu_autoscale.model.pods import Pod
@@ -14,7 +14,7 @@ class Proposal(Frozen, frozen=True, kw_only=True):
     machines: Mapping[MachineState, Reason]  # each with why it should go. They go together or not at all.
     at: float | None = None  # None is now
     replaced: bool = False  # the pool gets another if it needs one, so its minimum and its spares do not keep this
-    waits_for: Callable[[MachineState], bool] | None = None
+    one_at_a_time: bool = False
 
 
 class Decision(Frozen, frozen=True, kw_only=True):
@@ -26,6 +26,7 @@ class Decision(Frozen, frozen=True, kw_only=True):
     remove_at: float | None = None
     blocked_by: Reason | None = None
     idle_since: float | None = None
+    eviction_failed: bool = False  # in this plan
 
 
 Decisions = Mapping[MachineState, Decision]

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Collection
 
-from gpu_autoscale.model.machines import Stage
+from gpu_autoscale.model.base import EMPTY
+from gpu_autoscale.model.machines import Instance, Stage
 from gpu_autoscale.model.nodes import REMOVAL_TAINT, Node
 from gpu_autoscale.model.pods import Pod
 from gpu_autoscale.model.pools import Mode
@@ -22,7 +23,7 @@ from gpu_autoscale.planner.state.cluster import ClusterState, MachineState, Node
 from gpu_autoscale.planner.state.health import out_of_service
 from gpu_autoscale.planner.workloads import controller_digest
 
-REPLICATED = ("ReplicaSet",)  # their pods are alike, and keep no state of their own
+REPLICATED = ("ReplicaSet", "ReplicationController")  # their pods are alike, and keep no state of their own
 REPLACED = (*REPLICATED, "StatefulSet", "Job")
 LEADER_WORKER_SET = "leaderworkerset.sigs.k8s.io/name"  # it restarts a whole group when one of its pods goes
 
@@ -39,16 +40,23 @@ class Gate:
         is_wanted = machine in self._up.reserved_for and not machine.failed_because
         if is_wanted and not (replaced and machine in self._up.only_for_spares):
             return machines.Reserved(self._up.reserved_for[machine])
-        # Even a pool that only grows clears away what never became a node.
-        if group.mode is Mode.GROW_ONLY and (machine.node or not machine.failed_because):
+        if group.mode is Mode.GROW_ONLY and not _has_nothing_to_lose(machine, group):
             return machines.GrowOnly()
-        return self._on_node_object(machine.node, group) if machine.node else None
+        return (self._on_node_object(machine.node, group) if machine.node else None) or self.on_volumes(machine)
+
+    def on_volumes(self, machine: MachineState) -> Reason | None:
+        volumes = self._state.local_volumes.on(machine.node_name, machine.node.labels if machine.node else EMPTY)
+        volume = next(volumes, None) if machine.node_name else None
+        return machines.HeldByVolume(volume.reserved_for, volume.name) if volume else None
 
     def on_pods(self, machine: MachineState) -> Reason | None:
         """Why its pods may not be evicted. A GPU pod may be only with its owner's consent."""
         for pod in machine.gpu_pods_to_evict:
             if reason := why_never_moved(pod) or self._shared_volume(pod, machine):
                 return reason
+        for pod in machine.pods:
+            if pod.safe_to_evict is False and pod.part_of_node and not pod.deleting and self._state.gpus_of(pod):
+                return HeldByPod(pod.key, "NotSafeToEvict")
         for pod in machine.pods_to_evict:
             if machine.returning_workload and machine.returning_workload == controller_digest(pod):
                 return HeldByPod(pod.key, "CameBack")
@@ -85,10 +93,15 @@ class Gate:
         for name in pod.volume_claims:
             claim = storage.claims.get(f"{pod.namespace}/{name}")
             volume = storage.volumes.get(claim.volume) if claim else None
-            if volume and volume.node_local:
+            if claim and volume and volume.node_local and not claim.safe_to_lose:
                 return HeldByPod(pod.key, "LocalVolume", volume.name)
-        if pod.safe_to_evict:
-            return None
+        if pod.pinned:
+            return HeldByPod(pod.key, "Pinned")
+        return None if pod.safe_to_evict else self._on_pod_without_consent(pod)
+
+    def _on_pod_without_consent(self, pod: Pod) -> HeldByPod | None:
+        if pod.may_use_gpus_unseen and not self._state.snapshot.gpu_stack.is_platform(pod.namespace):
+            return HeldByPod(pod.key, "MayUseGpu")
         if pod.owner is None:
             return HeldByPod(pod.key, "NoController")
         if pod.owner.kind not in REPLICATED:
@@ -108,6 +121,15 @@ class Gate:
             if len(users) > 1:
                 return PodMayNotMove(pod.key, "SharedVolume", name)
         return None
+
+
+def _has_nothing_to_lose(machine: MachineState, group: NodeGroup) -> bool:
+    """It failed before it had a Node, or a cloud says that its instance is gone. A host can outlive its Node object."""
+    if not machine.failed_because:
+        return False
+    is_gone = machine.resource is not None and machine.resource.instance is Instance.GONE
+    is_silent = machine.node is None or machine.node.silent_since > 0
+    return not (machine.node_name or machine.usable_at) or (is_gone and is_silent and group.spec.template.virtual)
 
 
 def why_never_moved(pod: Pod) -> PodMayNotMove | None:

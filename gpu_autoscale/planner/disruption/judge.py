@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from gpu_autoscale.model.reasons import Reason
-from gpu_autoscale.model.reasons.machines import RunsGpuWork
+from gpu_autoscale.model.reasons.machines import GrowOnly, HeldByVolume, KeptForMinimum, RunsGpuWork, ScaleDownDisabled
 from gpu_autoscale.planner.deadlines import Deadlines
 from gpu_autoscale.planner.disruption.budget import PoolBudget, WorkloadBudget
 from gpu_autoscale.planner.disruption.decision import IN_USE, REMOVAL_WAIT, Decision, Proposal
@@ -18,7 +18,7 @@ from gpu_autoscale.planner.state.cluster import ClusterState, MachineState
 class Judge:
     def __init__(self, state: ClusterState, up: ScaleUp, deadlines: Deadlines) -> None:
         self.state, self.up, self.deadlines = state, up, deadlines
-        self.gate, self.room = Gate(state, up, deadlines), Room(state, up, deadlines)
+        self.gate, self.room = Gate(state, up, deadlines), Room(state, up, self._stays_anyway, deadlines)
         self.workloads = WorkloadBudget(state, deadlines)
         self.pools = {name: PoolBudget(pool, state, up, deadlines) for name, pool in state.pools.items()}
         self.decisions: dict[MachineState, Decision] = {}
@@ -56,7 +56,10 @@ class Judge:
             remove_at = min(filter(None, (proposal.at, earlier.remove_at)), default=None)
             self.decisions[machine] = Decision(idle_since=earlier.idle_since, remove_at=remove_at)
             is_due = proposal.at is None or self.deadlines.passed(proposal.at)
-            if is_due and (not proposal.waits_for or budget.take_turn(machine, proposal.waits_for)):
+            if is_due and proposal.one_at_a_time:
+                budget.take_turn(machine)
+                is_due = machine.has_removal_taint or not budget.on_turn(machine)
+            if is_due:
                 self.remove(machine, proposal.machines[machine])
 
     def keep(self, machine: MachineState, because: Reason) -> None:
@@ -68,8 +71,21 @@ class Judge:
         if len(evictable) == len(machine.pods_to_evict):
             self.decisions[machine] = replace(decision, due_because=because)
             return
+        if machine.has_removal_taint and not self.workloads.has_time_to_drain(machine):
+            self.give_up_evicting(machine)
+            return
         settled = machine.has_removal_taint and self.deadlines.passed(machine.tainted_since + REMOVAL_WAIT)
         self.decisions[machine] = replace(decision, draining_because=because, evict=evictable if settled else ())
+
+    def give_up_evicting(self, machine: MachineState) -> None:
+        """Its idle clock starts again, and so there is another attempt later."""
+        idle_since = self.decision(machine).idle_since and self.state.now
+        self.decisions[machine] = Decision(idle_since=idle_since, eviction_failed=True)
+        self.deadlines.plan_again_at_once()
+
+    def _stays_anyway(self, machine: MachineState) -> bool:
+        for_good = KeptForMinimum | GrowOnly | ScaleDownDisabled | HeldByVolume
+        return machine in self.up.reserved_for or isinstance(self.decision(machine).blocked_by, for_good)
 
     def _is_leaving(self, machine: MachineState) -> bool:
         decision = self.decision(machine)
@@ -81,7 +97,7 @@ class Judge:
         group = self.state.group_of(next(iter(together)))
         own = {each: veto for each in together if (veto := self.objection(each, replaced=proposal.replaced))}
         shared = None
-        if proposal.at is not None:
+        if proposal.at is not None and not any(each.failed_because for each in together):
             shared = (
                 whole_group_must_go(group, together.keys() - own.keys())
                 or (None if proposal.replaced else self.pools[group.pool_name].on_minimum(together))

@@ -12,7 +12,7 @@ from gpu_autoscale.planner.disruption.judge import Judge
 from gpu_autoscale.planner.disruption.methods import failed, idle, unhealthy
 from gpu_autoscale.planner.disruption.methods.consolidation import Consolidation, Consolidator
 from gpu_autoscale.planner.disruption.methods.outdated import Replacer
-from gpu_autoscale.planner.disruption.stuck import why_failed_machines_stay
+from gpu_autoscale.planner.disruption.stuck import problems
 from gpu_autoscale.planner.events import event_on
 from gpu_autoscale.planner.scale_up.phase import ScaleUp
 from gpu_autoscale.planner.scale_up.resize import Growth
@@ -26,7 +26,8 @@ class Disruption:
     replacements: Mapping[str, Growth]  # by node group: nodes to add, so that outdated ones can go
     verdicts: Mapping[str, Verdict]  # in place of scale-up's, for the pods that an outdated node holds up
     consolidation: Consolidation
-    problems: Mapping[str, Reason]  # by node group
+    problems: Mapping[str, Sequence[Reason]]  # by node group
+    turns: Mapping[MachineState, float]  # the one node that each pool replaces or empties, and since when
     events: Sequence[Event]
     next_deadline: float | None
 
@@ -41,14 +42,14 @@ def disrupt(state: ClusterState, up: ScaleUp) -> Disruption:
     consolidation = Consolidator(judge).run()
     growing = up.nodes_to_add.keys() | replacer.growth.keys()
     removing = {name: choose_batch(group, judge, scaling_up=name in growing) for name, group in state.groups.items()}
-    problems = {n: why_failed_machines_stay(g, judge.decisions, state.now, deadlines) for n, g in state.groups.items()}
     return Disruption(
         decisions=judge.decisions,
         removing=removing,
         replacements=replacer.growth,
         verdicts=replacer.verdicts,
         consolidation=consolidation,
-        problems={name: problem for name, problem in problems.items() if problem},
+        problems={name: [*problems(g, judge.decisions, state.now, deadlines)] for name, g in state.groups.items()},
+        turns=dict(budget.turn for budget in judge.pools.values() if budget.turn),
         events=[*_failure_events(state), *consolidation.events],
         next_deadline=deadlines.earliest,
     )

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from gpu_autoscale.model.base import Labels
 from gpu_autoscale.model.nodes import Taint
-from gpu_autoscale.model.pods import HostPort, Needs, NodeTerm, Toleration
+from gpu_autoscale.model.pods import HostPort, Needs, NodeTerm, Pod, Toleration
 from gpu_autoscale.model.selectors import Requirement, selects
 
 UnmetRequirement = tuple[Requirement | None, str | None]  # with the value that the node has instead
@@ -22,6 +22,11 @@ def tolerates(tolerations: Iterable[Toleration], taint: Taint) -> bool:
         ):
             return True
     return False
+
+
+def ignores_steering(pod: Pod) -> bool:
+    """It tolerates every PreferNoSchedule taint."""
+    return any(not each.key and each.effect in ("", "PreferNoSchedule") for each in pod.needs.tolerations)
 
 
 def node_matches(needs: Needs, labels: Labels, name: str = "") -> bool:

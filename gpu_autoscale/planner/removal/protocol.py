@@ -168,6 +168,8 @@ def _evict(removing: Removing) -> Step | None:
 def _lower_replicas(group: NodeGroup, removing: Removing, now: float) -> Step:
     assert group.pool
     names, replicas = _machine_names(removing), group.replicas - len(removing)
+    leaving = [pod for machine in removing for pod in machine.pods if pod.deleting or pod.validates_gpus]
+    leaving += [pod for machine in removing for pod in machine.abandoned_pods]
     write = WriteNodeGroup(
         name=group.name,
         kind=group.spec.kind,
@@ -178,9 +180,7 @@ def _lower_replicas(group: NodeGroup, removing: Removing, now: float) -> Step:
         recheck=Recheck(
             machines=names,
             nodes=tuple(machine.node_name for machine in removing if machine.node_name),
-            leaving=frozenset(
-                pod.uid for machine in removing for pod in machine.pods if pod.deleting or pod.validates_gpus
-            ),
+            leaving=frozenset(pod.uid for pod in leaving),
         ),
     )
     scaled_down = ScaledDown(group.ref, group.replicas, replicas, next(iter(removing.values())))

@@ -18,7 +18,7 @@ def recheck(
     if expected is None:
         return None
     for pod in pods:
-        if pod.node in expected.nodes and not (pod.finished or pod.part_of_node or pod.uid in expected.leaving):
+        if pod.node in expected.nodes and not (pod.finished or pod.goes_with_node or pod.uid in expected.leaving):
             return HeldByPod(pod.key, "JustArrived")
     if group_spec.rolling_out:
         return RollingOut(group_spec.ref)

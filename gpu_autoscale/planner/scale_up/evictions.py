@@ -23,7 +23,7 @@ def count_evictions(state: ClusterState, deadlines: Deadlines) -> tuple[Backoff,
     """What the last plan remembered, with the evictions from a pool's nodes since then."""
 
     def forgotten_at(backoff: Backoff) -> float:
-        return backoff.failed_at + 72 * state.ready_timeout(backoff.node_group)
+        return KUBELET_EVICTION.forgotten_at(backoff, state.ready_timeout(backoff.node_group))
 
     by_workload = {each.workload: each for each in state.snapshot.memory.evictions}
     for pod, failure, group in sorted(_evicted_pods(state), key=lambda each: (each[1].at, each[0].key)):

@@ -5,6 +5,7 @@ from collections import Counter
 
 from gpu_autoscale.model.machines import Stage
 from gpu_autoscale.model.reasons import Reason
+from gpu_autoscale.model.reasons.machines import StoppedGrowing
 from gpu_autoscale.model.reasons.pools import CostCapReached, GpuCapReached, PoolAtMaximum, PriceUnknown, Settling
 from gpu_autoscale.planner.deadlines import Deadlines
 from gpu_autoscale.planner.state.cluster import ClusterState, MachineState, NodeGroup
@@ -35,8 +36,10 @@ class Limits:
         """Why the group may not have one more node."""
         if blocker := backoff_reason(group) or group.known_blocker:
             return blocker
+        if group.stopped_by:
+            return StoppedGrowing(group.ref, group.stopped_by)
         if group.pool and self.nodes_left(group.pool.name, after_advice=not group.writable) < 1:
-            return PoolAtMaximum(group.pool.name, group.pool.max_nodes)
+            return PoolAtMaximum(group.pool.name, group.pool.max_nodes, self._state.pools[group.pool.name].broken)
         if self._awaits_removal_of_successor(group):
             return Settling(group.ref)
         removal = group.spec.removal

@@ -22,6 +22,7 @@ from gpu_autoscale.model.shapes import LearnedShape, Shape
 from gpu_autoscale.model.snapshot import Snapshot
 from gpu_autoscale.planner.fit import Fitter
 from gpu_autoscale.planner.shapes import awaits_labels
+from gpu_autoscale.planner.state.local_volumes import LocalVolumes
 from gpu_autoscale.planner.state.unknowns import Unknowns
 
 # The stored values of `bought_for`. LOST marks the replacement of a node that vanished, and is that node's `failure`.
@@ -39,8 +40,10 @@ class MachineState(Frozen, frozen=True, kw_only=True, eq=False):
     previous: MachineMemory | None = None  # what the last plan remembered of it
     pods: Sequence[Pod] = ()
     gpu_pods: Sequence[Pod] = ()  # the work on it, so without DaemonSet pods
+    abandoned_pods: Sequence[Pod] = ()  # on a dead node, where they hold nothing. They are in neither of the above.
     gpus: int = 0  # that its node offers now, in the units that pods ask for
     gpus_used: int = 0
+    counts: bool = True  # towards maxNodes and the caps: not if it has failed for long without getting an instance
     stage: Stage = Stage.REQUESTED
     stage_since: float = 0
     requested_at: float = 0
@@ -48,10 +51,11 @@ class MachineState(Frozen, frozen=True, kw_only=True, eq=False):
     just_became_usable: bool = False
     bought_for: str = ""  # cleared once it runs work
     failure: str = ""  # the stage in which it was given up
-    remade: int = 0  # these six are as in MachineMemory
+    remade: int = 0  # these seven are as in MachineMemory
     furthest_stage: str = ""
     progress_at: float = 0
     updating_since: float = 0
+    stopped_since: float = 0
     tainted_since: float = 0
     returning_workload: str = ""
     failed_because: Reason | None = None  # why it will never, or no longer, count as capacity
@@ -86,7 +90,7 @@ class MachineState(Frozen, frozen=True, kw_only=True, eq=False):
     @property
     def pods_to_evict(self) -> list[Pod]:
         """DaemonSet and static pods go with their node, and a pod that is already terminating needs no eviction."""
-        return [pod for pod in self.pods if not pod.part_of_node and not pod.deleting]
+        return [pod for pod in self.pods if not pod.goes_with_node and not pod.deleting]
 
     @property
     def gpu_pods_to_evict(self) -> list[Pod]:
@@ -115,6 +119,7 @@ class NodeGroup(Frozen, frozen=True, kw_only=True, eq=False):
     backoff: Backoff | None = None  # kept after it ends, to count failures in a row
     health_backoff: Backoff | None = None  # likewise, for new nodes that turned out unhealthy
     in_backoff: bool = False  # in either
+    stopped_by: str = ""  # a failed machine that keeps it from growing
     contest: Contest | None = None
     template: TemplateMemory | None = None
     advice_only_reason: Reason | None = None
@@ -161,6 +166,11 @@ class NodeGroup(Frozen, frozen=True, kw_only=True, eq=False):
         return min(MAX_BIND_TIMEOUT, self.ready_timeout / 2)
 
     @property
+    def stuck_after(self) -> float:
+        """A failed machine is removed in seconds, and what stands in the way of that often passes within this time."""
+        return min(60, self.ready_timeout / 2)
+
+    @property
     def scaling_down(self) -> bool:
         """Replicas have been lowered, and the group's controller has yet to delete a Machine."""
         return self.live_machines > self.replicas and not self.spec.rolling_out
@@ -199,11 +209,12 @@ class PoolState(Frozen, frozen=True, kw_only=True, eq=False):
     spec: Pool
     groups: Sequence[NodeGroup]  # in the order of the spec
     problems: Sequence[Reason]
-    replicas: int  # over every node group that it names
+    replicas: int  # over every node group that it names, as maxNodes counts them
     min_nodes: int  # in force now
     window: TimeWindow | None = None  # the one that raises it above the spec's
     next_window: TimeWindow | None = None
     too_many_unhealthy: Reason | None = None
+    broken: Reason | None = None  # what is wrong with one of its machines that is of no use, and counts all the same
 
     @property
     def name(self) -> str:
@@ -231,6 +242,10 @@ class ClusterObjects:
     @cached_property
     def unknowns(self) -> Unknowns:
         return Unknowns(self.snapshot)
+
+    @cached_property
+    def local_volumes(self) -> LocalVolumes:
+        return LocalVolumes(self.snapshot.storage)
 
     def node_of(self, machine: Machine) -> Node | None:
         """A node can run work before, or without, the controller that links it to its Machine."""

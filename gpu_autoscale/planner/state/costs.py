@@ -95,4 +95,4 @@ def _month_start(now: float) -> float:
 
 def _is_billed(machine: MachineState) -> bool:
     """Machines on their way in and on their way out are. One that the provider never created is not."""
-    return not (machine.resource and machine.resource.error and machine.node is None)
+    return machine.counts and not (machine.resource and machine.resource.error and machine.node is None)

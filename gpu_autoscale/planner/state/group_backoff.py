@@ -7,9 +7,16 @@ from msgspec.structs import replace
 
 from gpu_autoscale.model.machines import Stage
 from gpu_autoscale.model.memory import Backoff
+from gpu_autoscale.model.pools import Mode
 from gpu_autoscale.model.reasons import Reason
 from gpu_autoscale.model.reasons.health import GpuFault, NodePressure, RejectsGpuPods
-from gpu_autoscale.model.reasons.machines import BringUpTimedOut, DeletedDuringBringUp, GpusLost, ProviderFailed
+from gpu_autoscale.model.reasons.machines import (
+    BringUpTimedOut,
+    DeletedDuringBringUp,
+    GpusLost,
+    NodeUnreachable,
+    ProviderFailed,
+)
 from gpu_autoscale.model.reasons.pools import BackingOff
 from gpu_autoscale.planner.backoff import FAILED_BRING_UP, REFUSED_LAUNCH, UNHEALTHY_NODE
 from gpu_autoscale.planner.deadlines import Deadlines
@@ -27,6 +34,34 @@ def with_backoffs(group: NodeGroup, now: float, deadlines: Deadlines) -> NodeGro
     for end in ends if group.pool else ():
         deadlines.add(end)
     return replace(group, backoff=bring_up, health_backoff=health, in_backoff=now < max(ends, default=0))
+
+
+def with_failed_machines(group: NodeGroup, deadlines: Deadlines) -> NodeGroup:
+    """A group does not grow until its failed machines have gone, or it would fill up with those that cannot go."""
+    failed = [each for each in group.machines if _never_came_up(each)] if group.backoff else []
+    cannot_remove = group.only_scales_to_zero or group.mode is Mode.GROW_ONLY
+    if cannot_remove and group.health_backoff and group.health_backoff.failures > 1:
+        sick = (each for each in group.machines if each.health or isinstance(each.failed_because, GpusLost))
+        failed += [each for each in sick if not each.gpu_pods and not group.is_outdated(each)]
+    if not (failed and group.writable):
+        return group
+    # Such a machine costs nothing, and must not keep the pool from growing in another group.
+    free = {m for m in failed if _has_no_instance(m) and deadlines.passed(m.stage_since + group.stuck_after)}
+    if group.live_machines > group.replicas:  # it may be a rollout's surge, which is no replica
+        free.clear()
+    machines = [replace(each, counts=False) if each in free else each for each in group.machines]
+    return replace(group, machines=machines, stopped_by=failed[0].name)
+
+
+def _never_came_up(machine: MachineState) -> bool:
+    return machine.stage is Stage.FAILED and not machine.usable_at
+
+
+def _has_no_instance(machine: MachineState) -> bool:
+    resource = machine.resource
+    if resource is None:
+        return True
+    return not (resource.provider_id or machine.node_name) and bool(resource.error or machine.remade)
 
 
 def backoff_reason(group: NodeGroup) -> BackingOff | None:
@@ -50,8 +85,10 @@ def _after_bring_ups(group: NodeGroup, now: float, deadlines: Deadlines) -> Back
 def _is_forgotten(backoff: Backoff, group: NodeGroup, deadlines: Deadlines) -> bool:
     if backoff.revision != group.revision:
         return True
-    succeeded_since = any(machine.in_service and machine.requested_at > backoff.failed_at for machine in group.machines)
-    return deadlines.passed(FAILED_BRING_UP.forgotten_at(backoff, group.ready_timeout)) or succeeded_since
+    if any(machine.in_service and machine.requested_at > backoff.failed_at for machine in group.machines):
+        return True
+    is_old = deadlines.passed(FAILED_BRING_UP.forgotten_at(backoff, group.ready_timeout))
+    return is_old and not any(map(_never_came_up, group.machines))
 
 
 def _after_failure(machine: MachineState, group: NodeGroup, backoff: Backoff | None, now: float) -> Backoff | None:
@@ -91,7 +128,7 @@ def _after_unhealthy_nodes(group: NodeGroup, now: float, deadlines: Deadlines) -
 def _problem_of_new_node(machine: MachineState, group: NodeGroup, now: float) -> Reason | None:
     if machine.health and machine.health.blames_node_group:
         problem, since = machine.health.problem, machine.health.since
-    elif isinstance(machine.failed_because, GpusLost):
+    elif isinstance(machine.failed_because, GpusLost | NodeUnreachable):
         problem, since = machine.failed_because, machine.stage_since
     elif machine.has_removal_taint and (symptom := _symptom_of_unproven_node(machine)):
         problem, since = symptom, now

@@ -11,12 +11,15 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from gpu_autoscale.catalog.accelerators import is_slicer_resource
-from gpu_autoscale.model.machines import ON_ITS_WAY, Machine, Stage
-from gpu_autoscale.model.nodes import Node
+from gpu_autoscale.model.machines import ON_ITS_WAY, Instance, Machine, Stage
+from gpu_autoscale.model.nodes import SHUT_DOWN, Node
+from gpu_autoscale.model.pools import Mode
 from gpu_autoscale.model.reasons.machines import (
     BringUpTimedOut,
     GpusLost,
+    NodeDead,
     NodeLost,
+    NodeUnreachable,
     ReplacesFailedMachine,
     UpdateOverdue,
 )
@@ -119,11 +122,35 @@ def _with_stage(machine: MachineState, group: NodeGroup, objects: ClusterObjects
         machine = _degraded(replace(machine, usable_at=usable_at), group, now, deadlines)
     else:
         machine = _starting(machine, reached, group, now, deadlines)
+    if reached is not Stage.USABLE:
+        machine = _if_dead(machine, group, now, deadlines)
 
     removal = group.spec.removal
     if removal and removal.lowered and group.scaling_down and machine.name in removal.machines and not machine.gpu_pods:
         return _enter(machine, Stage.DELETING, now)
     return machine
+
+
+def _if_dead(machine: MachineState, group: NodeGroup, now: float, deadlines: Deadlines) -> MachineState:
+    """A silent kubelet alone proves nothing: the node may be cut off, and still training. The provider must agree."""
+    node, previous = machine.node, machine.previous
+    instance = machine.resource.instance if machine.resource else Instance.UNKNOWN
+    if node and not node.silent_since:
+        return machine
+    if node and instance is not Instance.GONE:
+        if instance is not Instance.STOPPED and all(taint.key != SHUT_DOWN for taint in node.taints):
+            return machine
+        instance, since = Instance.STOPPED, (previous.stopped_since or now) if previous else node.silent_since
+        machine = replace(machine, stopped_since=since)
+        # Whoever stopped it may mean to start it again.
+        if group.mode is Mode.GROW_ONLY or not deadlines.passed(since + group.ready_timeout):
+            return machine
+    elif instance is not Instance.GONE:
+        return machine
+    if node and (machine.usable_at or not machine.failed_because):
+        machine = replace(machine, failure=LOST, failed_because=NodeDead(node.name, instance))
+    dead = replace(machine, abandoned_pods=machine.pods, pods=(), gpu_pods=(), gpus_used=0)
+    return _enter(dead, Stage.FAILED, now) if dead.failed_because else dead
 
 
 def _stage_reached(machine: MachineState, group: NodeGroup, objects: ClusterObjects) -> Stage:
@@ -175,11 +202,14 @@ def _degraded(machine: MachineState, group: NodeGroup, now: float, deadlines: De
         return _enter(replace(machine, failure=LOST, failed_because=NodeLost(machine.name)), Stage.FAILED, now)
     machine = _enter(machine, Stage.DEGRADED, now)
     if machine.updating_since:
-        return _updating(machine, group, now, deadlines)
-    deadline = max(machine.stage_since, machine.progress_at) + group.ready_timeout
-    if now < deadline:
-        deadlines.add(deadline)
+        return _updating(machine, group, deadlines)
+    # With no memory of the machine, as in a plugin with no scaler, only the Node tells for how long it has been so.
+    since = machine.stage_since if machine.previous else node.silent_since or now
+    machine = replace(machine, stage_since=since)
+    if not deadlines.passed(max(since, machine.progress_at) + group.ready_timeout):
         return machine
+    if node.silent_since:
+        return replace(machine, failed_because=NodeUnreachable(node.name, node.silent_since))
     return replace(machine, failed_because=GpusLost(node.name, group.ready_timeout))
 
 
@@ -190,11 +220,9 @@ def _starting(
     reason = provider_failure(machine, group) or machine.failed_because
     paused = machine.updating_since and not machine.failure
     if reason is None and paused and machine.node:
-        return _updating(_enter(machine, reached, now), group, now, deadlines)
+        return _updating(_enter(machine, reached, now), group, deadlines)
     if reason is None and paused:  # a deletion holds up its Machine, and must not keep pods waiting for ever
-        deadline = machine.updating_since + group.longest_bring_up
-        deadlines.add(deadline)
-        if now >= deadline:
+        if deadlines.passed(machine.updating_since + group.longest_bring_up):
             reason = BringUpTimedOut(machine.name, reached, group.longest_bring_up, in_all=True)
     elif reason is None:
         machine = with_progress(machine, reached, now)
@@ -206,11 +234,9 @@ def _starting(
     return _enter(replace(machine, failure=machine.failure or reached, failed_because=reason), Stage.FAILED, now)
 
 
-def _updating(machine: MachineState, group: NodeGroup, now: float, deadlines: Deadlines) -> MachineState:
+def _updating(machine: MachineState, group: NodeGroup, deadlines: Deadlines) -> MachineState:
     """An update does not count against a node. If it is long, pods stop waiting for the node, which is still kept."""
-    deadline = machine.updating_since + group.ready_timeout
-    if now < deadline:
-        deadlines.add(deadline)
+    if not deadlines.passed(machine.updating_since + group.ready_timeout):
         return machine
     return replace(machine, failed_because=UpdateOverdue(machine.node_name, group.ready_timeout))
 

@@ -5,11 +5,12 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from gpu_autoscale.model.machines import NODE_GROUP_KINDS, GroupRef, Machine, NodeGroupSpec
+from gpu_autoscale.model.machines import NODE_GROUP_KINDS, GroupRef, Machine, NodeGroupSpec, Stage
 from gpu_autoscale.model.memory import NodeGroupMemory
 from gpu_autoscale.model.pods import Pod
 from gpu_autoscale.model.pools import BARE_METAL_READY_TIMEOUT, READY_TIMEOUT, Mode, Pool
 from gpu_autoscale.model.reasons import Reason
+from gpu_autoscale.model.reasons.machines import NodeUnreachable
 from gpu_autoscale.model.reasons.pools import InvalidSpec, MachineSetMissing, MachineSetShared, UnreadableObject
 from gpu_autoscale.model.shapes import LearnedShape, Shape, ShapeOverride
 from gpu_autoscale.model.snapshot import Snapshot
@@ -152,7 +153,7 @@ def _observe_group(
         template=observe_template(group, now),
     )
     reason = ownership.advice_only_reason(group, snapshot) or objects.unknowns.about_node_group(group_spec)
-    return replace(group, advice_only_reason=reason)
+    return group_backoff.with_failed_machines(replace(group, advice_only_reason=reason), deadlines)
 
 
 def _configured_group(
@@ -164,8 +165,8 @@ def _configured_group(
     ready_timeout: float = BARE_METAL_READY_TIMEOUT if bare_metal else READY_TIMEOUT
     mode, price = Mode.ADVISE, None
     if pool:
-        # Giving back a bare-metal host wipes its disks, and giving back prepaid capacity saves nothing.
-        mode = pool.mode or (Mode.GROW_ONLY if bare_metal or template.prepaid else Mode.SCALE)
+        # Giving back a physical host wipes its disks, and giving back prepaid capacity saves nothing.
+        mode = pool.mode or (Mode.SCALE if template.virtual and not template.prepaid else Mode.GROW_ONLY)
         ready_timeout = pool.ready_timeout or ready_timeout
         price = pool.hourly_prices.get(group_spec.name, 0 if template.prepaid else pool.hourly_price)
     return NodeGroup(
@@ -217,17 +218,28 @@ def _observe_pools(
             elif name not in replicas:
                 problems.append(_why_missing(GroupRef(name, pool.group_kind), snapshot))
         minimum = minimum_now(pool, own, objects.now, deadlines)
+        machines = [machine for group in own for machine in group.machines]
+        size = sum(replicas.get(name, _last_known_size(name, snapshot)) for name in names)
         pools[pool.name] = PoolState(
             spec=pool,
             groups=own,
             problems=problems,
-            replicas=sum(replicas.get(name, _last_known_size(name, snapshot)) for name in names),
+            replicas=size - sum(not each.counts for each in machines),
+            broken=next(filter(None, (_why_broken(each) for each in machines)), None),
             min_nodes=minimum.nodes,
             window=minimum.window,
             next_window=minimum.next_window,
             too_many_unhealthy=health.too_many_unhealthy(pool.name, own),
         )
     return pools
+
+
+def _why_broken(machine: MachineState) -> Reason | None:
+    if machine.stage is Stage.DELETING or not machine.counts:
+        return None
+    if machine.node and machine.node.silent_since and not machine.failed_because:
+        return NodeUnreachable(machine.node.name, machine.node.silent_since)
+    return machine.failed_because
 
 
 def _last_known_size(group: str, snapshot: Snapshot) -> int:

@@ -11,12 +11,11 @@ from gpu_autoscale.planner.workloads import controller_digest
 
 
 def returning_workload(machine: MachineState, scratch: Scratch) -> str:
-    """The digest of a workload that has come back to the machine. It is forgotten once the machine runs GPU work."""
-    if machine.gpu_pods:
-        return ""
+    """The digest of a workload that has come back to the machine. It is forgotten once other GPU work has it."""
     before = scratch.pods_before_eviction.get(machine.name)
     if before is not None:
         for pod in machine.pods:
-            if pod.uid not in before and not pod.part_of_node:
+            if pod.uid not in before and not pod.goes_with_node:
                 return controller_digest(pod)
-    return machine.previous.returning_workload if machine.previous else ""
+    known = machine.previous.returning_workload if machine.previous else ""
+    return known if known and (not machine.gpu_pods or known in map(controller_digest, machine.gpu_pods)) else ""

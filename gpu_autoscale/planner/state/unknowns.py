@@ -33,6 +33,7 @@ class Unknowns:
         self._unavailable = [api.resource for api in snapshot.unavailable]
         self._unreadable = {(each.kind, each.name) for each in snapshot.unreadable}
         self._pod_by_node = {each.parent: each.name for each in snapshot.unreadable if each.kind == "Pod"}
+        self._volume = next((each.name for each in snapshot.unreadable if each.kind == "PersistentVolume"), "")
         self._knows_cluster_policy = bool(snapshot.gpu_stack.policy)
 
     def about_pod(self, pod: Pod) -> Reason | None:
@@ -57,6 +58,8 @@ class Unknowns:
         """Why we cannot tell that a node is idle, or that it has failed."""
         if self.has_unreadable_pod(node.name):
             return UnreadableObject("Pod", self._pod_by_node[node.name])
+        if self._volume:  # it may be on this node's disks
+            return UnreadableObject("PersistentVolume", self._volume)
         if not self._unavailable:
             return None
         if any(pod.device_claims and not pod.part_of_node for pod in pods):

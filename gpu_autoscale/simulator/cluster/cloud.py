@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from gpu_autoscale.model.base import Labels
-from gpu_autoscale.model.machines import GroupKind, Machine, NodeGroupSpec, ProviderError
+from gpu_autoscale.model.machines import GroupKind, Instance, Machine, NodeGroupSpec, ProviderError
 from gpu_autoscale.simulator.cluster.api_server import SimulatedCluster
 from gpu_autoscale.simulator.cluster.clock import Timer
 from gpu_autoscale.simulator.cluster.delete_policy import reconcile
@@ -89,6 +89,7 @@ class SimulatedCloud:
         """The provider takes back a spot instance. Its Machine fails, and still counts as a replica."""
         self._terminate(name)
         self._fail(name, ProviderError("Other", "the instance is gone"), for_good=True)
+        self._cluster.machines.change(name, instance=Instance.GONE)
 
     def _fail(self, name: str, error: ProviderError, *, for_good: bool) -> None:
         """Only in the Machine API does a failed Machine tie with one that is marked for deletion."""
@@ -141,6 +142,7 @@ class SimulatedCloud:
             self._fail(name, _PROVIDER_ERRORS[fault], for_good=fault is Fault.QUOTA)
             return
         self.billing[name] = BillingRecord(hardware, self._clock.now)
+        self._cluster.machines.change(name, provider_id=f"simulated:///{name}")
         yield 0.4 * hardware.boot
         if fault is Fault.NEVER_JOINS:
             return

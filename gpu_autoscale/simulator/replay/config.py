@@ -44,7 +44,8 @@ class NodeType(Frozen, frozen=True, kw_only=True, rename="camel"):
 
     def node_group(self) -> NodeGroupSpec:
         capacity = FrozenMap({CPU: self.cpu_milli, MEMORY: self.memory_mib * MIB})
-        template = Template(fingerprint=self.name, capacity=capacity, gpus=self.gpus)
+        # Of the virtual platforms, this one brings no catalog, labels or DaemonSets of its own.
+        template = Template(fingerprint=self.name, platform="KubeVirt", capacity=capacity, gpus=self.gpus)
         return NodeGroupSpec(name=self.name, uid=self.name, template=template)
 
 

@@ -88,7 +88,7 @@ def test_each_platforms_provider_spec(provider, expected, with_kind):
 )
 def test_another_platform_is_read_as_far_as_its_annotations_go(provider):
     found = machine_set(provider, annotations={"machine.openshift.io/vCPU": "8"}).template
-    assert (found.platform, found.capacity, found.gpus) == ("", {CPU: 8000}, None)
+    assert (found.virtual, found.capacity, found.gpus) == (provider["kind"] != "OtherProviderSpec", {CPU: 8000}, None)
     assert found.fingerprint != machine_set(provider | {"flavor": "g2"}).template.fingerprint
 
 

@@ -12,10 +12,10 @@ from gpu_autoscale.model.jobs import JobRetries
 from gpu_autoscale.model.memory import Memory
 from gpu_autoscale.model.nodes import HOSTNAME
 from gpu_autoscale.model.pods import DisruptionBudget, GangRef, Owner, PodTerm, Toleration
-from gpu_autoscale.model.pools import Mode
+from gpu_autoscale.model.pools import Mode, SpareSlot, TimeWindow
 from gpu_autoscale.model.snapshot import UnavailableApi
 from gpu_autoscale.model.storage import Storage, Volume, VolumeClaim
-from tests.builders import machine_set, pending_pod, pod, pool
+from tests.builders import NOW, machine_set, pending_pod, pod, pool
 from tests.planner.fake_cluster import FakeCluster
 
 HOUR = 3600
@@ -274,7 +274,9 @@ def test_a_replacement_that_finds_no_room_gets_its_node_back_and_the_pool_backs_
         assert not cluster.has_removal_taint("b") and cluster.replicas == {"whole": 2}
         del cluster.pods["newcomer"]
         assert len(cluster.add(movable("web", "b", created=cluster.now)).wait(pause - 1).evicted) == evictions
-        assert len(cluster.wait(10).evicted) == evictions + 1
+        assert len(cluster.wait(10).evicted) == min(evictions + 1, 3)
+    assert len(cluster.wait(100 * HOUR).evicted) == 3
+    assert len(cluster.add(pod("more", node="a")).wait(10).evicted) == 4
 
 
 def test_a_replacement_that_names_the_same_node_is_not_evicted_again():
@@ -313,3 +315,65 @@ def test_a_leader_without_the_record_lifts_the_taint():
     cluster = two_nodes().wait(HOUR + 1)
     cluster.memory = Memory()
     assert not cluster.wait(600).has_removal_taint("b") and not cluster.evicted
+
+
+def two_pools(room, jobs=(), **fields):
+    """Pools east and west have a node with one pod each, and the node `home` has room for so many."""
+    names = ("east", "west", "home")
+    pools = [pool(name, [name], consolidate_after=None if name == "home" else HOUR) for name in names]
+    cluster = DrainingCluster(*pools, sets=[machine_set(name) for name in names], jobs=jobs)
+    for name in names:
+        cluster.running(name, name, gpus=4 if name == "home" else 1)
+    cluster.add(movable("east", "east", **fields), movable("west", "west", **fields))
+    return cluster.add(pod("fixed", 4 - room, node="home"))
+
+
+def test_two_pools_do_not_both_spend_a_jobs_only_retry():
+    job = JobRetries(namespace="team", name="train", evictions_allowed=1, limited_by="backoffLimit")
+    assert two_pools(2, [job], workload="train", kind="Job").wait(HOUR + 60).evicted == ["east"]
+
+
+def test_room_stays_taken_until_a_late_replacement_has_come():
+    cluster = two_pools(1, kind="StatefulSet").wait(HOUR + 5)
+    del cluster.pods["east"]
+    assert cluster.wait(300).evicted == ["east"]
+
+
+def test_the_next_pool_moves_once_the_first_replacement_is_bound():
+    assert two_pools(2).wait(HOUR + 5).move("east", "home").wait(10).evicted == ["east", "west"]
+
+
+def test_a_pod_that_names_its_node_is_never_moved():
+    assert not two_nodes(pinned=True).wait(10 * HOUR).evicted
+
+
+def test_a_pod_that_came_back_is_not_moved_again():
+    assert two_nodes().wait(HOUR + 5).move("web", "b").wait(100 * HOUR).evicted == ["web"]
+
+
+@pytest.mark.parametrize(("steer", "evicted"), [(True, ["web"]), (False, [])])
+def test_a_pod_is_moved_only_if_the_scheduler_will_keep_it_out_of_a_spare_slot(steer, evicted):
+    cluster = two_nodes({"spare_slots": (SpareSlot(gpus=4),), "min_nodes": 2, "steer": steer}).running("slot")
+    assert cluster.wait(HOUR + 5).evicted == evicted
+
+
+@pytest.mark.parametrize("bought", [False, True])
+def test_a_move_that_saved_nothing_backs_off(bought):
+    cluster = two_nodes({"spare_slots": (SpareSlot(gpus=4),)}).running("slot").wait(HOUR + 5)
+    cluster.move("web", "slot")  # the slot is made good on the emptied node, or on a new one
+    (cluster.running("a-new") if bought else cluster).wait(10)
+    assert ("b" in cluster.machines) != bought
+    assert cluster.memory.groups["whole"].consolidation.backoff.failures == 1
+
+
+def test_no_node_is_emptied_just_before_a_reservation_needs_it():
+    window = TimeWindow(start=NOW + 2 * HOUR, end=NOW + 3 * HOUR, min_nodes=2, reservation="launch")
+    cluster = two_nodes({"reservations": (window,)})
+    assert not cluster.wait(3 * HOUR - 1).evicted and cluster.wait(10).evicted
+
+
+def test_an_empty_node_that_a_minimum_keeps_is_a_destination():
+    pools = pool("large", ["large"], consolidate_after=HOUR), pool("small", ["small"], min_nodes=1)
+    cluster = DrainingCluster(*pools, sets=[machine_set("large"), machine_set("small")])
+    cluster.running("large", "large").running("small", "small", gpus=1).add(movable("web", "large"))
+    assert cluster.wait(HOUR + 5).move("web", "small").wait(10).replicas == {"small": 1}

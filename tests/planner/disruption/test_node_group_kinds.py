@@ -163,4 +163,4 @@ def test_node_pools_are_steered_as_wholes():
     for name in ("a1", "a2", "b1", "b2"):
         cluster.running(name, name[0])
     cluster.add(pod("x", node="a1"), pod("y", node="a2"), pod("z", node="b1", gpus=3))
-    assert grades(cluster.settle()) == {"a1": 1, "a2": 1, "b1": 0, "b2": 0}
+    assert grades(cluster.settle()) == {"a1": 2, "a2": 2, "b1": 1, "b2": 1}

@@ -1,6 +1,7 @@
 import pytest
 
 from gpu_autoscale.model.machines import Stage
+from gpu_autoscale.model.memory import MachineMemory, Memory, NodeGroupMemory
 from gpu_autoscale.model.pools import Mode
 from gpu_autoscale.planner.steering import STEERING
 from tests.builders import NOW, machine_set, pending_pod, pod, pool
@@ -65,6 +66,8 @@ def test_a_machine_that_is_stuck_in_deletion_does_not_hold_up_the_next_for_ever(
     cluster = report_fault(at_minimum(), "n0")
     cluster.running("stuck").change(cluster.machines, "stuck", deleting=True)
     cluster.change(cluster.sets, "whole", replicas=1)
+    turn = MachineMemory(stage=Stage.DELETING, since=cluster.now, requested_at=0, turn_since=cluster.now)
+    cluster.memory = Memory(groups={"whole": NodeGroupMemory(machines={"stuck": turn})})
     assert "n0" in cluster.wait(1199).machines
     assert "n0" not in cluster.wait(5).machines
 

@@ -58,7 +58,7 @@ def test_a_refusal_expires_later_each_time():
     cluster, lengths = refused_cluster(), {}
     for _ in range(3 * 24 * 12):
         for refusal in wait_and_bring_up(cluster, 300).memory.refusals:
-            lengths[refusal.count] = refusal.until - refusal.failed_at
+            lengths[refusal.failures] = refusal.until - refusal.failed_at
         cluster.pods["pod"] = replace(cluster.pods["pod"], uid=str(cluster.now))
     assert list(lengths.values()) == [300, 1200, 7200, 21_600, 86_400, 86_400, 86_400]
     assert cluster.made == 6

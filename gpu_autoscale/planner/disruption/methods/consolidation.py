@@ -5,11 +5,12 @@ This module chooses the node and follows its drain; `removal` makes the writes. 
     the evicted pods are gone and their replacements are bound -> the node is due, and goes like an idle one
     anything else, by its deadline at the latest               -> the taint is lifted, and the pool backs off
 
+The pool also backs off if the node goes and another is needed in its place.
 A drain is recorded in the pool's status. A leader that does not find the record lifts the taint, which is always safe.
 """
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -26,6 +27,7 @@ from gpu_autoscale.planner.disruption.decision import REMOVAL_WAIT, Decision
 from gpu_autoscale.planner.disruption.gate import why_never_moved, wrong_machine_could_go
 from gpu_autoscale.planner.disruption.judge import Judge
 from gpu_autoscale.planner.events import event_on
+from gpu_autoscale.planner.fit.matching import ignores_steering
 from gpu_autoscale.planner.state.cluster import MachineState, NodeGroup, PoolState
 from gpu_autoscale.planner.state.costs import node_costs
 from gpu_autoscale.planner.workloads import controller_digest
@@ -34,6 +36,7 @@ MOST_CLOCKS = 100  # in a pool. They are stored in its status, and only one node
 MOST_REMEMBERED_WORKLOADS = 500  # by a node group. It bounds the pool's status: at this many, no drain starts.
 # A node whose pods fit nowhere is tried against every other. To bound a plan's time, a pool's search ends at this many.
 MOST_FAILED_SEARCHES = 100
+MOST_FAILURES = 3  # in a row, under one load
 _NO_MEMORY = ConsolidationMemory()
 
 
@@ -66,6 +69,7 @@ class Consolidator:
         self._judge, self._state, self._deadlines, self._now = judge, judge.state, judge.deadlines, judge.state.now
         self._memory = {name: self._unexpired_memory(group) for name, group in self._state.groups.items()}
         self._events: list[Event] = []
+        self._replaced: set[str] = set()  # the draining machines whose pods' replacements are all bound
         self._due_at: dict[MachineState, float] = {}
         self._postponed: dict[MachineState, Reason] = {}
 
@@ -126,61 +130,120 @@ class Consolidator:
     def _start_drain(self, pool: PoolState, due: Sequence[MachineState], after: float) -> None:
         if not due or any(self._memory[group.name].drain for group in pool.groups):
             return
-        pool_must_wait = self._why_pool_waits(pool, due[0])
+        judge, pool_must_wait = self._judge, self._why_pool_waits(pool, due[0]) or self._why_in_backoff(pool)
         for machine in due:
-            if self._judge.room.is_destination(machine):
+            if judge.room.is_destination(machine):
                 continue
-            reason = pool_must_wait or self._why_node_waits(machine) or self._judge.room.reserve(machine)
-            if reason:
+            if reason := pool_must_wait or self._why_node_waits(machine) or self._why_not_evict(machine):
+                judge.room.release(machine)
                 self._postponed[machine] = reason
                 continue
-            group, pods = self._state.group_of(machine), machine.gpu_pods_to_evict
-            bound = self._bound_pods_by_workload()
+            pods, pools, bound = machine.gpu_pods_to_evict, self._pools_open_to(machine), self._bound_pods_by_workload()
             # After its grace period a pod is gone. Its controller may then wait before it makes another: a Job's
             # waits for up to 10 minutes, which is half of the default readyTimeout.
-            deadline = self._now + REMOVAL_WAIT + max(pod.grace_seconds for pod in pods) + group.ready_timeout / 2
-            workloads = {workload: bound[workload] for workload in map(controller_digest, pods)}
-            drain = Drain(machine=machine.name, since=self._now, deadline=deadline, workloads=workloads)
+            wait = max(pod.grace_seconds for pod in pods) + self._state.group_of(machine).ready_timeout / 2
+            drain = Drain(
+                machine=machine.name,
+                since=self._now,
+                deadline=self._now + REMOVAL_WAIT + wait,
+                workloads={workload: bound[workload] for workload in map(controller_digest, pods)},
+                pools=pools,
+                nodes=self._nodes_that_stay(pools),
+                gpus=self._gpus_wanted(pools),
+            )
             self._keep_draining(machine, drain, after)
             return
 
+    def _why_in_backoff(self, pool: PoolState) -> Reason | None:
+        for group in pool.groups:
+            if (backoff := self._memory[group.name].backoff) is None:
+                continue
+            if not self._deadlines.passed(backoff.until):
+                return reasons.ConsolidationInBackoff(backoff.until)
+            # The load is noted only now, because pods were still on the move when the last attempt failed.
+            revision = f"{pool.spec.generation}/{self._gpus_wanted([pool.name])}"
+            self._remember(group.name, backoff=replace(backoff, revision=backoff.revision or revision))
+            if backoff.failures >= MOST_FAILURES and backoff.revision in ("", revision):
+                return reasons.MovesKeepFailing(backoff.failures)
+        return None
+
     def _why_pool_waits(self, pool: PoolState, machine: MachineState) -> Reason | None:
-        backoff_until = max((b.until for g in pool.groups if (b := self._memory[g.name].backoff)), default=0)
-        if not self._deadlines.passed(backoff_until):
-            return reasons.ConsolidationInBackoff(backoff_until)
         if waiting := [each for each in self._judge.up.verdicts.values() if each.is_demand and each.pool == pool.name]:
             return reasons.PodsWaitForPool(len(waiting))
-        return self._judge.pools[pool.name].on_minimum([machine])
+        budget = self._judge.pools[pool.name]
+        # A node that a window would soon bring back is not worth an eviction.
+        soon = (pool.spec.consolidate_after or 0) + self._state.group_of(machine).ready_timeout
+        return budget.on_minimum([machine], ahead=soon) or budget.on_turn(machine)
 
     def _why_node_waits(self, machine: MachineState) -> Reason | None:
-        group = self._state.group_of(machine)
-        own = self._memory[group.name].left_alone_until
+        own = self._memory[machine.group_name].left_alone_until
         if len(own) >= MOST_REMEMBERED_WORKLOADS:
             self._deadlines.add(min(own.values()))
             return reasons.ConsolidationInBackoff(min(own.values()))
-        for pod in machine.gpu_pods_to_evict:
-            until = max(memory.left_alone_until.get(controller_digest(pod), 0) for memory in self._memory.values())
-            if until:
-                self._deadlines.add(until)
-                return reasons.MovedRecently(pod.key, until)
-        return self._judge.gate.on_node(machine) or self._why_not_evict(machine)
+        workloads = {controller_digest(pod): pod for pod in machine.gpu_pods_to_evict}
+        for memory in self._memory.values():
+            for workload in workloads.keys() & memory.left_alone_until.keys():
+                self._deadlines.add(memory.left_alone_until[workload])
+                return reasons.MovedRecently(workloads[workload].key, memory.left_alone_until[workload])
+            # Two drains at once could count on the same retry of a Job, or have their pods take each other's room.
+            if (other := memory.drain) and (other.workloads.keys() & workloads or self._shares_room(machine, other)):
+                return reasons.AnotherNodeIsLeaving(other.machine)
+        return self._judge.gate.on_node(machine)
+
+    def _shares_room(self, machine: MachineState, other: Drain) -> bool:
+        if other.machine in self._replaced:
+            return False
+        return other.pools is None or not set(other.pools).isdisjoint(self._pools_open_to(machine))
 
     def _why_not_evict(self, machine: MachineState) -> Reason | None:
         """Checked before the node is tainted, and again in each plan until its pods are evicted."""
-        # No pod is moved off a node that could not be removed afterwards.
         judge, group = self._judge, self._state.group_of(machine)
         due = {machine, *(each for each in group.machines if judge.decision(each).due_because)}
         return (
-            judge.objection_of_pods(machine) or self._idle_node_that_fits(machine) or wrong_machine_could_go(group, due)
+            judge.objection_of_pods(machine)
+            or wrong_machine_could_go(group, due)  # no pod is moved off a node that could not be removed afterwards
+            or judge.room.reserve(machine)
+            or self._why_it_may_not_pay(machine)
         )
 
-    def _idle_node_that_fits(self, machine: MachineState) -> Reason | None:
-        """A node of any pool that is about to be removed, and that a replacement would keep alive instead."""
-        for idle, decision in self._judge.decisions.items():
-            leaving = idle.node if decision.remove_at and idle.stage is Stage.IDLE else None
-            if leaving and any(self._judge.room.could_take(leaving, pod) for pod in machine.gpu_pods_to_evict):
-                return reasons.EmptyNodeWouldTakePods(idle.node_name)
+    # Whether a move pays
+
+    def _why_it_may_not_pay(self, machine: MachineState) -> Reason | None:
+        """The scheduler places the replacements, and may choose a node where they cost as much as they do now."""
+        state, judge = self._state, self._judge
+        destinations = judge.room.destinations(machine)
+        worst_grade = max(state.nodes[name].soft_taints for name in destinations)
+        is_steered = not any(map(ignores_steering, machine.gpu_pods_to_evict))
+        for node in judge.room.open_to(machine):
+            other = state.machines_by_node.get(node.name)
+            if other and judge.decision(other).remove_at:
+                return reasons.EmptyNodeWouldTakePods(node.name)
+            spares = [state.gpus_of(pod) for pod in judge.up.placed_pods.get(node.name, ()) if not pod.namespace]
+            if not spares or node.name in destinations or (is_steered and node.soft_taints > worst_grade):
+                continue
+            # Single spare GPUs would only trade places with the pods, within one pool.
+            if max(spares) > 1 or {self._pool_of(name) for name in destinations} != {self._pool_of(node.name)}:
+                return reasons.SpareWouldBeTaken(node.name)
         return None
+
+    def _pool_of(self, node: str) -> str:
+        machine = self._state.machines_by_node.get(node)
+        return self._state.group_of(machine).pool_name if machine else ""
+
+    def _pools_open_to(self, machine: MachineState) -> tuple[str, ...]:
+        nodes = (machine.node_name, *(node.name for node in self._judge.room.open_to(machine)))
+        return tuple(sorted(set(map(self._pool_of, nodes))))
+
+    def _nodes_that_stay(self, pools: Collection[str]) -> int:
+        groups = [group for group in self._state.groups.values() if group.pool and group.pool_name in pools]
+        present = [each for group in groups for each in group.machines if each.in_service or each.upcoming]
+        added = sum(self._judge.up.nodes_to_add.get(group.name, 0) for group in groups)
+        return added + len([each for each in present if not self._judge.decision(each).remove_at])
+
+    def _gpus_wanted(self, pools: Collection[str]) -> int:
+        machines = (each for name in pools if name in self._state.pools for each in self._state.pools[name].machines)
+        running = sum(self._state.gpus_of(pod) for each in machines for pod in each.gpu_pods_to_evict)
+        return running + sum(each.gpus for each in self._judge.up.verdicts.values() if each.node and each.pool in pools)
 
     # Following a drain
 
@@ -189,7 +252,11 @@ class Consolidator:
         after = group.pool.consolidate_after if group.pool else None
         self._leave_alone(group.name, drain, until=self._now + (after or 0))  # should the drain end in this plan
         if machine is None or machine.stage is Stage.DELETING:
-            self._remember(group.name, drain=None, backoff=None)
+            self._remember(group.name, drain=None)
+            if self._load_is_no_higher(drain) and self._nodes_that_stay(drain.pools or ()) >= drain.nodes:
+                self._back_off(group, drain.machine, reasons.MoveSavedNothing())
+            else:
+                self._remember(group.name, backoff=None)
             return
         if after is None or not _may_consolidate(group) or not machine.in_service:
             self._remember(group.name, drain=None)
@@ -199,8 +266,10 @@ class Consolidator:
 
         bound = self._bound_pods_by_workload(leaving_out=machine.node_name)
         replaced = not machine.gpu_pods_to_evict and all(bound[each] >= pods for each, pods in drain.workloads.items())
+        if replaced:
+            self._replaced.add(machine.name)
         if reason := self._why_give_up(machine, drain):
-            self._give_up(machine, drain, reason, after, pods_were_replaced=replaced)
+            self._give_up(machine, drain, reason, pods_were_replaced=replaced)
         elif replaced and not machine.gpu_pods:
             self._deadlines.add(drain.deadline)
             self._judge.remove(machine, reasons.Consolidated(machine.node_name))
@@ -226,7 +295,7 @@ class Consolidator:
             # Our own evictions have used up budgets by now. The Eviction API enforces them for the pods that are left.
             return judge.gate.on_pods(machine) or judge.workloads.on_jobs(machine) or judge.room.reserve(machine)
         pool = self._state.pools[self._state.group_of(machine).pool_name]
-        return self._why_pool_waits(pool, machine) or self._why_not_evict(machine) or self._judge.room.reserve(machine)
+        return self._why_pool_waits(pool, machine) or self._why_not_evict(machine)
 
     def _keep_draining(self, machine: MachineState, drain: Drain, after: float) -> None:
         if machine.has_removal_taint and not drain.tainted_at:
@@ -235,6 +304,7 @@ class Consolidator:
             self._deadlines.add(drain.tainted_at + REMOVAL_WAIT)  # for bindings that were in flight to land
             drain = replace(drain, evicting=self._now >= drain.tainted_at + REMOVAL_WAIT)
         self._remember(machine.group_name, drain=drain)
+        self._judge.pools[self._state.group_of(machine).pool_name].take_turn(machine)
         # Recorded before the wait, so that it is in the pool's status by the time that a pod is evicted.
         self._leave_alone(machine.group_name, drain, until=drain.deadline + after)
         self._deadlines.add(drain.deadline)
@@ -247,22 +317,30 @@ class Consolidator:
             evict=tuple(pods) if drain.evicting else (),
         )
 
-    def _give_up(
-        self, machine: MachineState, drain: Drain, reason: Reason, after: float, *, pods_were_replaced: bool
-    ) -> None:
-        group = self._state.group_of(machine)
+    def _give_up(self, machine: MachineState, drain: Drain, reason: Reason, *, pods_were_replaced: bool) -> None:
         # If it is empty, its idle clock starts afresh. That gives a late replacement the time to come back to it.
         self._judge.decisions[machine] = Decision(blocked_by=reason)
-        self._remember(group.name, drain=None)
+        self._judge.room.release(machine)
+        self._remember(machine.group_name, drain=None)
         self._deadlines.plan_again_at_once()  # to start its clocks
-        if not drain.evicting or pods_were_replaced or group.pool is None:
-            return  # nobody has lost anything, and the node is simply needed again
-        backoff = FAILED_MOVE.after_failure(
-            self._memory[group.name].backoff, self._now, max(after, group.ready_timeout)
-        )
-        pause = backoff.until - self._now
-        self._remember(group.name, backoff=backoff)
-        self._events.append(event_on(group.pool, reasons.ConsolidationFailed(machine.node_name, reason, pause)))
+        group = self._state.group_of(machine)
+        if drain.evicting and not pods_were_replaced:
+            self._back_off(group, machine.node_name, reason)
+        elif drain.evicting and self._load_is_no_higher(drain):
+            self._back_off(group, machine.node_name, reasons.MoveSavedNothing())
+
+    def _load_is_no_higher(self, drain: Drain) -> bool:
+        """If it is higher, it is not the move's fault that as many nodes are needed."""
+        return drain.pools is not None and self._gpus_wanted(drain.pools) <= drain.gpus
+
+    def _back_off(self, group: NodeGroup, node: str, reason: Reason) -> None:
+        if group.pool:
+            unit = max(group.pool.consolidate_after or 0, group.ready_timeout)
+            backoff = FAILED_MOVE.after_failure(self._memory[group.name].backoff, self._now, unit)
+            self._remember(group.name, backoff=backoff)
+            self._events.append(
+                event_on(group.pool, reasons.ConsolidationFailed(node, reason, backoff.until - self._now))
+            )
 
     def _bound_pods_by_workload(self, leaving_out: str = "") -> Counter[str]:
         """Of the workloads that may be moved. A replacement is known by making up its workload's number again."""

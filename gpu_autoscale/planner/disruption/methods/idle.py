@@ -78,7 +78,7 @@ def _in_order_of_removal(unused: Sequence[MachineState], pool: PoolState, judge:
         group = judge.state.group_of(machine)
         deleted_first_anyway = machine.resource is not None and machine.resource.goes_first
         return (
-            not _is_being_removed(machine, group),
+            not (machine.has_removal_taint or _is_being_removed(machine, group)),
             machine.health is None,
             machine.in_service,  # those still on their way first
             not deleted_first_anyway,

@@ -45,19 +45,17 @@ class Replacer:
         arriving = any(each.upcoming for each in pool.machines) or any(
             group.writable and group.name in self._up.nodes_to_add for group in pool.groups
         )
-        leaving = {
-            m for g in pool.groups for m in g.machines if (m.has_removal_taint or m.deleting) and g.is_outdated(m)
-        }
+        budget = self._judge.pools[pool.name]
         for group in pool.groups:
             own = sorted((m for m in idle if m.group_name == group.name), key=lambda m: stays[m] is not None)
             waiting = self._waiting_for(group, max(len(replaceable), 1)) if own and self._up.unplaced else []
             for machine in own:
                 helped = [each for each in waiting if not self._fits(each.pod, machine)]
-                if helped and self._make_way(machine, stays[machine], helped, not arriving and leaving <= {machine}):
-                    leaving.add(machine)
+                if helped:
+                    self._make_way(machine, stays[machine], helped, now=not arriving)
                 if len(helped) == len(waiting):  # the other nodes have nothing to add to their answers
                     break
-        if not (arriving or leaving):
+        if not (arriving or budget.on_turn() or idle[0].has_removal_taint):
             self._add_replacement(replaceable, pool)
 
     def _is_idle(self, machine: MachineState) -> bool:
@@ -90,8 +88,8 @@ class Replacer:
             if not may_not_wake(each.pod, group.pool) and self._fits_new_node(each.pod, group)
         ]
 
-    def _make_way(self, machine: MachineState, stays: Reason | None, helped: Sequence[Unplaced], now: bool) -> bool:
-        """Proposes to remove the node before its replacement exists, and says whether it did."""
+    def _make_way(self, machine: MachineState, stays: Reason | None, helped: Sequence[Unplaced], now: bool) -> None:
+        """Proposes to remove the node before its replacement exists."""
         group = self._state.group_of(machine)
         if stays is None and group.spec.template.prepaid:
             stays = outdated.MayNotComeBack(machine.name, bare_metal=False)
@@ -100,13 +98,12 @@ class Replacer:
             reason = outdated.OutdatedNodeInTheWay(machine.node_name, group.ref, stays)
         elif now:
             because = outdated.OutdatedNodeRemoved(machine.node_name, helped[0].demand)
-            self._judge.consider(Proposal(machines={machine: because}, replaced=True))
+            self._judge.consider(Proposal(machines={machine: because}, replaced=True, one_at_a_time=True))
         for each in helped:
             if verdict := self._up.verdicts.get(each.pod.key):
                 in_gang = verdict.reason if isinstance(verdict.reason, GangDoesNotFit) else None
                 explained = replace(verdict, reason=replace(in_gang, because=reason) if in_gang else reason)
                 self.verdicts.setdefault(each.pod.key, explained)
-        return now and not stays
 
     def _add_replacement(self, replaceable: Sequence[MachineState], pool: PoolState) -> None:
         """Add a node, if an old one would never go otherwise. The pool is then one node too large, and that goes."""

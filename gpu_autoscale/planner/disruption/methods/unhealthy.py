@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 
-from gpu_autoscale.model.machines import Stage
 from gpu_autoscale.model.reasons import Reason
 from gpu_autoscale.model.reasons.health import NodePressure, WorkloadBackingOff
 from gpu_autoscale.planner.disruption.decision import Proposal
 from gpu_autoscale.planner.disruption.judge import Judge
 from gpu_autoscale.planner.scale_up.phase import ScaleUp
-from gpu_autoscale.planner.state.cluster import MachineState, PoolState
+from gpu_autoscale.planner.state.cluster import PoolState
 
 EMPTY_FOR_READY_TIMEOUTS = 0.05  # it also spaces out the attempts at a node whose other pods cannot be evicted
 
@@ -16,11 +15,6 @@ EMPTY_FOR_READY_TIMEOUTS = 0.05  # it also spaces out the attempts at a node who
 def proposals(pool: PoolState, judge: Judge) -> Iterator[Proposal]:
     if pool.too_many_unhealthy:
         return
-
-    def waits_for(other: MachineState) -> bool:
-        deadline = other.stage_since + judge.state.group_of(other).ready_timeout
-        return (other.has_removal_taint or other.stage is Stage.DELETING) and not judge.deadlines.passed(deadline)
-
     for machine in pool.machines:
         health, idle_since = machine.health, judge.decision(machine).idle_since
         if health is None or health.replace_at is None or idle_since is None:
@@ -28,7 +22,7 @@ def proposals(pool: PoolState, judge: Judge) -> Iterator[Proposal]:
         group = judge.state.group_of(machine)
         if not _would_be_filled_again(health.problem, pool, judge.up):
             at = max(health.replace_at, idle_since + EMPTY_FOR_READY_TIMEOUTS * group.ready_timeout)
-            yield Proposal(machines={machine: health.problem}, at=at, replaced=True, waits_for=waits_for)
+            yield Proposal(machines={machine: health.problem}, at=at, replaced=True, one_at_a_time=True)
 
 
 def _would_be_filled_again(problem: Reason, pool: PoolState, up: ScaleUp) -> bool:
