@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from gpu_autoscale.model.quantities import parse_duration
 from gpu_autoscale.simulator.history.jobs import read_history
-from gpu_autoscale.simulator.history.made_up import made_up_history
 from gpu_autoscale.simulator.replay.comparison import compare
 from gpu_autoscale.simulator.replay.config import NodeType, ReplayConfig
 from gpu_autoscale.simulator.replay.run import CLUSTER_AUTOSCALER, FIXED, OURS, replay
+from tests.simulator.made_up import made_up_history
 
 HOUR = 3600
 LARGE = NodeType(name="large", gpus=8, cpu_milli=127_000, memory_mib=1024 * 1024)

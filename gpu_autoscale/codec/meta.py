@@ -3,7 +3,7 @@
 from collections.abc import Callable, Container, Hashable, Iterable, Mapping
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import msgspec
 
@@ -19,6 +19,8 @@ LONGEST_MESSAGE = 4000  # of a condition, or of any other entry in a status
 Json = bytes | msgspec.Raw
 Quantities = dict[str, str | float]
 Decoded = TypeVar("Decoded")
+Spec = TypeVar("Spec")
+Status = TypeVar("Status")
 Value = TypeVar("Value", bound=Hashable)
 
 
@@ -48,6 +50,12 @@ class ObjectMeta(Wire):
     @property
     def controller(self) -> OwnerReference | None:
         return next((owner for owner in self.owner_references if owner.controller), None)
+
+
+class ApiObject(Protocol[Spec, Status]):
+    metadata: ObjectMeta
+    spec: Spec
+    status: Status
 
 
 class WireCondition(Wire):
@@ -91,6 +99,12 @@ def decoder(wire_type: type[Decoded]) -> Callable[[Json], Decoded]:
             return msgspec.convert(_without_nulls(msgspec.json.decode(raw)), wire_type)
 
     return decode
+
+
+def object_decoder(spec: type[Spec], status: type[Status]) -> Callable[[Json], ApiObject[Spec, Status]]:
+    """For an object whose spec and status may be absent. Give `Wire` for a part that is not read."""
+    parts = [(name, part, msgspec.field(default_factory=part)) for name, part in (("spec", spec), ("status", status))]
+    return decoder(msgspec.defstruct("Object", [("metadata", ObjectMeta), *parts], bases=(Wire,)))  # type: ignore[arg-type]
 
 
 def _without_nulls(value: Any) -> Any:

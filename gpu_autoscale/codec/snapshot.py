@@ -11,7 +11,7 @@ from gpu_autoscale.codec.core.storage import assemble_storage
 from gpu_autoscale.codec.gpu.operator import assemble_gpu_stack, policy_in_force, with_validators_marked
 from gpu_autoscale.codec.kinds import Kind
 from gpu_autoscale.codec.meta import Json
-from gpu_autoscale.codec.node_groups.api import Listed, NodeGroupApi
+from gpu_autoscale.codec.node_groups.api import NodeGroupApi
 from gpu_autoscale.codec.ours.state import State
 from gpu_autoscale.codec.ours.status import restore_memory
 from gpu_autoscale.codec.raw_json import readable_part
@@ -85,12 +85,6 @@ def stored_memory(decoded: Decoded) -> Memory:
     state = _state(decoded)
     memory = restore_memory(_readable(decoded.get(kinds.GPU_POOL, ())), state.spend)
     return replace(memory, health=state.health, evictions=state.evictions)
-
-
-def node_group_lists(decoded: Decoded) -> set[Listed]:
-    """The kinds, each with a namespace, that the pools among these objects need. It grows as those are listed."""
-    pools = [record.pool for record in _readable(decoded.get(kinds.GPU_POOL, ()))]
-    return node_group_apis.to_list(pools, lambda kind: _readable(decoded.get(kind, ())))
 
 
 def without_groups(snapshot: Snapshot, groups: Sequence[Unreadable]) -> Snapshot:

@@ -1,26 +1,20 @@
 """Text helpers that the scaler, the advisor and the plugin share."""
 
-import codecs
-import json
+import math
 import re
 
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]  # the middle two only with a byte order mark
 # Control characters but newline, and the bidirectional overrides that reorder what a reader sees.
 _UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _LINE_BREAK = re.compile("[\r\x0b\x0c\x85\u2028\u2029]")
 _BREAK_OR_PADDING = re.compile(r"\s{17,}|\s*\n\s*")  # long padding makes a terminal wrap the line
 
 
-def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
-
-
-codecs.register_error("windows-1252", _as_windows_1252)
-
-
 def decode_text(data: bytes) -> str:
-    """A user's file in UTF-8, UTF-16 or UTF-32, with or without a byte order mark, or in Windows-1252."""
-    return data.decode(json.detect_encoding(data), errors="windows-1252")
+    """A user's file, in Unicode or Windows-1252. Empty if it is no text."""
+    import charset_normalizer  # it is slow to load, and most commands read no file
+
+    return str(charset_normalizer.from_bytes(data, threshold=math.inf, cp_isolation=_ENCODINGS).best() or "")
 
 
 def printable(text: str) -> str:

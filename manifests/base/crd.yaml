@@ -41,142 +41,126 @@ spec:
             apiVersion: {type: string}
             kind: {type: string}
             metadata: {type: object}
+            # Generated from codec/ours/pool_spec.py by `make reference`.
             spec:
-              description: >-
-                The pool's node groups, limits and timeouts. It needs maxNodes, and one of machineSets,
-                machineDeployments and nodePools.
+              description: The pool's node groups, limits and timeouts. It needs one of machineSets, machineDeployments
+                and nodePools.
               type: object
-              required: [maxNodes]
-              x-kubernetes-validations:
-                - rule: '[has(self.machineSets), has(self.machineDeployments), has(self.nodePools)].exists_one(set, set)'
-                  message: give exactly one of machineSets, machineDeployments and nodePools
-                - rule: '!has(self.minNodes) || self.minNodes <= self.maxNodes'
-                  message: minNodes must not be above maxNodes
-                  fieldPath: .minNodes
-                - rule: '!has(self.schedule) || self.schedule.all(window, window.minNodes <= self.maxNodes)'
-                  message: a window's minNodes must not be above maxNodes
-                  fieldPath: .schedule
-                - rule: >-
-                    !has(self.hourlyPrices) || self.hourlyPrices.all(name,
-                    has(self.machineSets) && name in self.machineSets
-                    || has(self.machineDeployments) && name in self.machineDeployments
-                    || has(self.nodePools) && name in self.nodePools)
-                  message: every key must be one of machineSets, machineDeployments or nodePools
-                  fieldPath: .hourlyPrices
+              required:
+              - maxNodes
               properties:
-                machineSets:
-                  description: >-
-                    Names of MachineSets in openshift-machine-api. Their order breaks ties. A MachineSet belongs to
-                    one pool.
-                  type: array
-                  minItems: 1
-                  maxItems: 100
-                  x-kubernetes-list-type: atomic
-                  x-kubernetes-validations:
-                    - rule: self.all(name, self.exists_one(other, other == name))
-                      message: a MachineSet is named twice
-                  items: {type: string, minLength: 1, maxLength: 253}
-                machineDeployments:
-                  description: >-
-                    Cluster API MachineDeployments, or MachineSets that have no owner, each as namespace/name.
-                  type: array
-                  minItems: 1
-                  maxItems: 100
-                  x-kubernetes-list-type: atomic
-                  x-kubernetes-validations:
-                    - rule: self.all(name, self.exists_one(other, other == name))
-                      message: a name is given twice
-                  items: {type: string, maxLength: 317, pattern: '^[a-z0-9][-a-z0-9]*/[a-z0-9][-.a-z0-9]*$'}
-                nodePools:
-                  description: >-
-                    HyperShift NodePools on the management cluster, each as namespace/name. A NodePool scales down only
-                    to zero.
-                  type: array
-                  minItems: 1
-                  maxItems: 100
-                  x-kubernetes-list-type: atomic
-                  x-kubernetes-validations:
-                    - rule: self.all(name, self.exists_one(other, other == name))
-                      message: a name is given twice
-                  items: {type: string, maxLength: 317, pattern: '^[a-z0-9][-a-z0-9]*/[a-z0-9][-.a-z0-9]*$'}
-                minNodes:
-                  description: The fewest nodes to keep, over all of the pool's MachineSets.
+                maxNodes:
+                  description: The most nodes, those on their way included. Lowering it removes no busy node.
                   type: integer
                   minimum: 0
                   maximum: 100000
-                  default: 0
-                maxNodes:
-                  description: >-
-                    The most nodes to have, over all of the pool's MachineSets, those on their way included. Lowering
-                    it never removes a node that runs GPU work.
+                machineSets:
+                  description: MachineSets in openshift-machine-api. Their order breaks ties.
+                  type: array
+                  items:
+                    type: string
+                    minLength: 1
+                    maxLength: 253
+                  maxItems: 100
+                  minItems: 1
+                  x-kubernetes-validations:
+                  - rule: self.all(name, self.exists_one(other, other == name))
+                    message: a name is given twice
+                  x-kubernetes-list-type: atomic
+                machineDeployments:
+                  description: Cluster API MachineDeployments, or MachineSets with no owner, as namespace/name.
+                  type: array
+                  items:
+                    type: string
+                    maxLength: 317
+                    pattern: ^[a-z0-9][-a-z0-9]*/[a-z0-9][-.a-z0-9]*$
+                  maxItems: 100
+                  minItems: 1
+                  x-kubernetes-validations:
+                  - rule: self.all(name, self.exists_one(other, other == name))
+                    message: a name is given twice
+                  x-kubernetes-list-type: atomic
+                nodePools:
+                  description: HyperShift NodePools, as namespace/name. Each scales down only to zero.
+                  type: array
+                  items:
+                    type: string
+                    maxLength: 317
+                    pattern: ^[a-z0-9][-a-z0-9]*/[a-z0-9][-.a-z0-9]*$
+                  maxItems: 100
+                  minItems: 1
+                  x-kubernetes-validations:
+                  - rule: self.all(name, self.exists_one(other, other == name))
+                    message: a name is given twice
+                  x-kubernetes-list-type: atomic
+                minNodes:
+                  description: The fewest nodes to keep, over all of the pool's node groups.
                   type: integer
+                  default: 0
                   minimum: 0
                   maximum: 100000
                 idleTimeout:
-                  description: How long a node may run no GPU pod before it is removed, such as 90s, 10m or 1h30m.
+                  description: How long a node may run no GPU pod before it is removed.
                   type: string
                   maxLength: 32
                   default: 10m
                   x-kubernetes-validations:
-                    - &duration
-                      rule: self.matches('^(0|([0-9]{1,9}([.][0-9]{1,9})?(ms|[wdhms])){1,6})$')
-                      message: must be a duration such as 90s, 10m or 1h30m
+                  - rule: self.matches('^(0|([0-9]{1,9}([.][0-9]{1,9})?(ms|[wdhms])){1,6})$')
+                    message: must be a duration such as 90s, 10m or 1h30m
                 readyTimeout:
-                  description: >-
-                    How long a new machine may go without reaching a further stage before it counts as failed, and how
-                    long a node may be without its GPUs. The whole bring-up may take three times as long. When unset it
-                    depends on the platform, and is longer on bare metal.
+                  description: How long a new machine may go without reaching a further stage, and a node may be without
+                    its GPUs. The whole bring-up may take three times as long. When unset it is 20m, and 1h on bare
+                    metal.
                   type: string
                   maxLength: 32
                   x-kubernetes-validations:
-                    - *duration
-                    - rule: self.matches('[1-9]')
-                      message: must be longer than zero
+                  - rule: self.matches('^(0|([0-9]{1,9}([.][0-9]{1,9})?(ms|[wdhms])){1,6})$')
+                    message: must be a duration such as 90s, 10m or 1h30m
+                  - rule: self.matches('[1-9]')
+                    message: must be longer than zero
                 mode:
-                  description: >-
-                    Advise only says what it would do. GrowOnly scales up and never down. Scale does both. When
-                    unset it is Scale, but GrowOnly for bare metal and prepaid capacity.
+                  description: Advise only says what it would do. GrowOnly scales up and never down. Scale does both.
+                    When unset it is Scale on a platform that is known to be virtual, and GrowOnly elsewhere and for
+                    prepaid capacity.
                   type: string
-                  enum: [Advise, GrowOnly, Scale]
+                  enum:
+                  - Advise
+                  - GrowOnly
+                  - Scale
                 paused:
                   description: While true, the pool scales neither up nor down.
                   type: boolean
                 replicasExempt:
-                  description: >-
-                    Declares that Argo CD or Flux has been told to leave spec.replicas of these MachineSets alone.
-                    Until then, a MachineSet that one of them manages is only advised on. Hive cannot be told so.
+                  description: Declares that Argo CD or Flux leaves spec.replicas alone. Until then, we only advise
+                    on theirs.
                   type: boolean
                 steer:
-                  description: >-
-                    Whether to put a PreferNoSchedule taint on the nodes that should drain, so that new pods go to
-                    fuller ones. It outweighs soft spreading of replicas, so serving pools may want it off. True when
-                    unset.
+                  description: Whether taints send new pods to the nodes that will stay. True when unset.
                   type: boolean
                 consolidateAfter:
-                  description: >-
-                    Empty a node whose GPU pods have all been able to fit on other busy nodes for this long, by evicting
-                    them. Each pod must have the annotation cluster-autoscaler.kubernetes.io/safe-to-evict set to
-                    "true". When unset, no GPU pod is ever moved.
+                  description: 'Empty a node whose GPU pods have all fitted on nodes that stay for this long, by evicting
+                    them. Each must say cluster-autoscaler.kubernetes.io/safe-to-evict: "true". When unset, no GPU
+                    pod is ever moved.'
                   type: string
                   maxLength: 32
                   x-kubernetes-validations:
-                    - *duration
-                    - rule: self.matches('[1-9]')
-                      message: must be more than zero; to turn consolidation off, remove the field
+                  - rule: self.matches('^(0|([0-9]{1,9}([.][0-9]{1,9})?(ms|[wdhms])){1,6})$')
+                    message: must be a duration such as 90s, 10m or 1h30m
+                  - rule: self.matches('[1-9]')
+                    message: must be more than zero; to turn consolidation off, remove the field
                 spareGPUs:
-                  description: GPUs, or slices in a MIG pool, to keep free so that the next pod starts at once.
+                  description: GPUs, or slices, to keep free.
                   type: integer
                   minimum: 0
                   maximum: 100000
                 spareSlots:
-                  description: >-
-                    Room to keep free on single nodes, so that a pod of that width starts at once. It is kept on top of
-                    spareGPUs.
+                  description: Room to keep free on single nodes, on top of spareGPUs.
                   type: array
                   maxItems: 16
                   items:
                     type: object
-                    required: [gpus]
+                    required:
+                    - gpus
                     properties:
                       gpus:
                         description: The GPUs, or slices, that one slot has on one node.
@@ -186,117 +170,128 @@ spec:
                       count:
                         description: How many such slots to keep.
                         type: integer
+                        default: 1
                         minimum: 0
                         maximum: 1000
-                        default: 1
                       resource:
-                        description: >-
-                          The resource, such as nvidia.com/mig-3g.20gb. When unset it is nvidia.com/gpu, or the pool's
-                          first accelerator if it has no such resource.
+                        description: Such as nvidia.com/mig-3g.20gb. When unset it is nvidia.com/gpu, or else the
+                          pool's first accelerator.
                         type: string
                         maxLength: 317
                         pattern: ^[a-z0-9][-a-z0-9.]*/[A-Za-z0-9][-A-Za-z0-9_.]*$
                 hourlyPrice:
-                  description: >-
-                    What one node costs for an hour, in the currency of the cost caps. With prices, the cheapest nodes
-                    are added first, and the most expensive removed first.
+                  description: Of one node. The cheapest are added first, and removed last.
                   type: number
                   minimum: 0
                 hourlyPrices:
-                  description: Prices by MachineSet name, in place of hourlyPrice.
+                  description: By node group, in place of hourlyPrice.
                   type: object
                   maxProperties: 100
-                  additionalProperties: {type: number, minimum: 0}
+                  additionalProperties:
+                    type: number
+                    minimum: 0
                 wakeFor:
-                  description: >-
-                    Limits the pods that may trigger a scale-up. It does not stop other pods from using nodes that
-                    exist; taints do that.
+                  description: Limits the pods that may trigger a scale-up. Only taints keep others off its nodes.
                   type: object
                   properties:
                     namespaces:
                       description: Only pods in these namespaces. All of them when empty.
                       type: array
                       maxItems: 1000
-                      items: {type: string, minLength: 1, maxLength: 63}
+                      items:
+                        type: string
+                        minLength: 1
+                        maxLength: 63
                     podSelector:
                       description: Only pods with these labels.
                       type: object
-                      x-kubernetes-map-type: atomic
                       properties:
                         matchLabels:
-                          description: Labels that a pod must have.
                           type: object
-                          additionalProperties: {type: string}
+                          additionalProperties:
+                            type: string
                         matchExpressions:
-                          description: Requirements that a pod's labels must all meet.
                           type: array
-                          maxItems: 100
                           items:
                             type: object
-                            required: [key, operator]
-                            x-kubernetes-validations:
-                              - rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
-                                message: In and NotIn need values, and Exists and DoesNotExist take none
+                            required:
+                            - key
+                            - operator
                             properties:
-                              key: {description: The label., type: string}
-                              operator:
-                                description: How the label relates to the values.
+                              key:
                                 type: string
-                                enum: [In, NotIn, Exists, DoesNotExist]
+                              operator:
+                                type: string
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
                               values:
-                                description: The values, for In and NotIn.
                                 type: array
-                                items: {type: string}
+                                items:
+                                  type: string
+                            x-kubernetes-validations:
+                            - rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                                0)
+                              message: In and NotIn need values, and Exists and DoesNotExist take none
+                          maxItems: 100
+                      x-kubernetes-map-type: atomic
                 schedule:
-                  description: >-
-                    Weekly windows with a higher minNodes. Their nodes are added early enough to be usable when the
-                    window opens.
+                  description: Weekly windows with a higher minNodes. Nodes are added in time.
                   type: array
                   maxItems: 100
                   items:
                     type: object
-                    required: [start, end, minNodes]
+                    required:
+                    - start
+                    - end
+                    - minNodes
                     properties:
-                      days:
-                        description: The days on which the window opens. Every day when empty.
-                        type: array
-                        maxItems: 7
-                        items: {type: string, enum: [Mon, Tue, Wed, Thu, Fri, Sat, Sun]}
                       start:
                         description: Local time at which it opens, such as "08:00".
                         type: string
                         pattern: ^([01]?[0-9]|2[0-3]):[0-5][0-9]$
                       end:
-                        description: Local time at which it closes. A time at or before start is on the next day.
+                        description: 'When it closes: the next day, if not after start.'
                         type: string
                         pattern: ^(([01]?[0-9]|2[0-3]):[0-5][0-9]|24:00)$
-                      timeZone:
-                        description: A zone from the tz database, such as Europe/Berlin.
-                        type: string
-                        minLength: 1
-                        maxLength: 64
-                        default: UTC
                       minNodes:
                         description: The fewest nodes to have while the window is open.
                         type: integer
                         minimum: 0
                         maximum: 100000
+                      days:
+                        description: The days on which it opens. All when empty.
+                        type: array
+                        maxItems: 7
+                        items:
+                          type: string
+                          enum:
+                          - Mon
+                          - Tue
+                          - Wed
+                          - Thu
+                          - Fri
+                          - Sat
+                          - Sun
+                      timeZone:
+                        description: Such as Europe/Berlin.
+                        type: string
+                        minLength: 1
+                        maxLength: 64
+                        default: UTC
                 reservations:
-                  description: >-
-                    Single windows with a higher minNodes, as `reserve` writes them. Their nodes are added early enough
-                    to be usable at the start. Where windows overlap, the highest counts.
+                  description: Single such windows, as `reserve` writes them. The highest counts.
                   type: array
                   maxItems: 100
-                  x-kubernetes-list-type: map
-                  x-kubernetes-list-map-keys: [name]
                   items:
                     type: object
-                    required: [name, start, end, minNodes]
-                    x-kubernetes-validations:
-                      - rule: self.start < self.end
-                        message: end must be after start
-                      - rule: self.start.getFullYear() >= 2000 && self.end.getFullYear() < 2900
-                        message: check the year
+                    required:
+                    - name
+                    - start
+                    - end
+                    - minNodes
                     properties:
                       name:
                         description: What status and Events call it.
@@ -316,53 +311,88 @@ spec:
                         type: integer
                         minimum: 0
                         maximum: 100000
+                    x-kubernetes-validations:
+                    - rule: self.start < self.end
+                      message: end must be after start
+                    - rule: self.start.getFullYear() >= 2000 && self.end.getFullYear() < 2900
+                      message: check the year
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys:
+                  - name
                 node:
-                  description: >-
-                    What a usable node offers. It is worked out from the MachineSet and learned from real nodes; what
-                    is set here takes precedence over both.
+                  description: What a usable node offers. It outranks what is worked out, and what is learned.
                   type: object
                   properties:
                     allocatable:
-                      description: 'Allocatable amounts, such as {cpu: 47500m, memory: 180Gi, nvidia.com/gpu: 4}.'
+                      description: 'Such as {cpu: 47500m, nvidia.com/gpu: 4}.'
                       type: object
                       maxProperties: 100
-                      additionalProperties: &quantity
+                      additionalProperties:
                         x-kubernetes-int-or-string: true
-                        anyOf: [{type: integer}, {type: string}]
+                        anyOf:
+                        - type: integer
+                        - type: string
                         minimum: 0
                         pattern: ^([0-9]+([.][0-9]*)?|[.][0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                     labels:
                       description: Labels that the node will have, such as nvidia.com/gpu.product.
                       type: object
-                      additionalProperties: {type: string}
+                      additionalProperties:
+                        type: string
                     gpus:
                       description: Physical GPUs in one node, as counted by the GPU cap.
                       type: integer
                       minimum: 1
                       maximum: 1024
                     devices:
-                      description: Devices that the node will publish in ResourceSlices.
+                      description: What it will publish in ResourceSlices.
                       type: array
                       maxItems: 64
                       items:
                         type: object
-                        required: [driver]
+                        required:
+                        - driver
                         properties:
-                          driver: {description: 'The DRA driver, such as gpu.nvidia.com.', type: string, minLength: 1}
+                          driver:
+                            description: The DRA driver, such as gpu.nvidia.com.
+                            type: string
+                            minLength: 1
                           count:
                             description: How many such devices one node has.
                             type: integer
+                            default: 1
                             minimum: 1
                             maximum: 1024
-                            default: 1
                           attributes:
-                            description: Attributes that selectors may test, as strings, integers or booleans.
+                            description: Attributes that selectors may test.
                             type: object
-                            additionalProperties: {x-kubernetes-preserve-unknown-fields: true}
+                            additionalProperties:
+                              x-kubernetes-preserve-unknown-fields: true
                           capacity:
                             description: 'Capacities that selectors may test, such as {memory: 80Gi}.'
                             type: object
-                            additionalProperties: *quantity
+                            additionalProperties:
+                              x-kubernetes-int-or-string: true
+                              anyOf:
+                              - type: integer
+                              - type: string
+                              minimum: 0
+                              pattern: ^([0-9]+([.][0-9]*)?|[.][0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+              x-kubernetes-validations:
+              - rule: '[has(self.machineSets), has(self.machineDeployments), has(self.nodePools)].exists_one(set,
+                  set)'
+                message: give exactly one of machineSets, machineDeployments and nodePools
+              - rule: '!has(self.minNodes) || self.minNodes <= self.maxNodes'
+                message: minNodes must not be above maxNodes
+                fieldPath: .minNodes
+              - rule: '!has(self.schedule) || self.schedule.all(window, window.minNodes <= self.maxNodes)'
+                message: a window's minNodes must not be above maxNodes
+                fieldPath: .schedule
+              - rule: '!has(self.hourlyPrices) || self.hourlyPrices.all(name, has(self.machineSets) && name in self.machineSets
+                  || has(self.machineDeployments) && name in self.machineDeployments || has(self.nodePools) && name
+                  in self.nodePools)'
+                message: every key must be one of machineSets, machineDeployments or nodePools
+                fieldPath: .hourlyPrices
             status:
               description: What the scaler last saw and decided.
               type: object

@@ -1,4 +1,4 @@
-"""Writes docs/reference.md: `make reference`."""
+"""Writes the CRD and docs/reference.md: `make reference`."""
 
 import re
 import textwrap
@@ -10,7 +10,7 @@ import msgspec
 
 from gpu_autoscale.model.machines import GroupRef, Stage
 from gpu_autoscale.model.reasons import Reason
-from tests.interface import surface
+from tests.interface import crd, surface
 from tests.tools import ROOT
 
 PAGE = ROOT / "docs/reference.md"
@@ -117,4 +117,5 @@ def page():
 
 
 if __name__ == "__main__":
+    crd.PATH.write_text(crd.text())
     PAGE.write_text(page())

@@ -1,4 +1,4 @@
-from tests.interface import reference, surface
+from tests.interface import crd, reference, surface
 from tests.tools import ROOT
 
 
@@ -9,3 +9,7 @@ def test_the_reference_is_current():
 def test_every_metric_is_explained():
     page = (ROOT / "docs/running.md").read_text()
     assert [name for name in surface.metrics() if f"`{name.removeprefix('gpu_autoscale_')}`" not in page] == []
+
+
+def test_the_crd_is_current():
+    assert crd.PATH.read_text() == crd.text(), "run `make reference`"

@@ -69,8 +69,7 @@ def command(history: Path | None, until: float | None, sweep: bool, max_wait: fl
     """
     from gpu_autoscale.cli.progress import progress_on_stderr
     from gpu_autoscale.cli.views import simulate as simulate_view
-    from gpu_autoscale.simulator.history.jobs import read_history
-    from gpu_autoscale.simulator.history.made_up import SAMPLE
+    from gpu_autoscale.simulator.history.jobs import SAMPLE, read_history
     from gpu_autoscale.simulator.replay import sweep as sweeping
     from gpu_autoscale.simulator.replay.comparison import compare
     from gpu_autoscale.simulator.replay.run import POLICIES

@@ -4,9 +4,7 @@ To a Job, an evicted pod is a failed pod with the condition DisruptionTarget. Th
 pkg/controller/job in kubernetes/kubernetes.
 """
 
-import msgspec
-
-from gpu_autoscale.codec.meta import Json, ObjectMeta, Wire, decoder, shared_text
+from gpu_autoscale.codec.meta import Json, Wire, object_decoder, shared_text
 from gpu_autoscale.model.jobs import JobRetries
 
 DEFAULT_BACKOFF_LIMIT = 6
@@ -53,13 +51,7 @@ class _RetryStatus(Wire):
     uncounted_terminated_pods: _UncountedPods | None = None
 
 
-class _RetriedJob(Wire):
-    metadata: ObjectMeta
-    spec: _RetrySpec = msgspec.field(default_factory=_RetrySpec)
-    status: _RetryStatus = msgspec.field(default_factory=_RetryStatus)
-
-
-_job = decoder(_RetriedJob)
+_job = object_decoder(_RetrySpec, _RetryStatus)
 
 
 def decode_job_retries(raw: Json) -> JobRetries:

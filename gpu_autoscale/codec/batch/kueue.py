@@ -15,6 +15,7 @@ from gpu_autoscale.codec.meta import (
     WireCondition,
     amounts_of,
     decoder,
+    object_decoder,
     parse_time,
     selector_of,
 )
@@ -44,12 +45,7 @@ class _ResourceFlavorSpec(Wire):
     tolerations: list[Toleration] = []
 
 
-class _ResourceFlavor(Wire):
-    metadata: ObjectMeta
-    spec: _ResourceFlavorSpec = msgspec.field(default_factory=_ResourceFlavorSpec)
-
-
-_flavor = decoder(_ResourceFlavor)
+_flavor = object_decoder(_ResourceFlavorSpec, Wire)
 
 
 def decode_flavor(raw: Json) -> Flavor:

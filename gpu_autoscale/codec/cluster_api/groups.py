@@ -6,7 +6,7 @@ import msgspec
 
 from gpu_autoscale.codec.cluster_api.machines import GROUP, NODE_POOL, PAUSED, ClusterApiStatus
 from gpu_autoscale.codec.core.nodes import WireTaint
-from gpu_autoscale.codec.meta import Json, ObjectMeta, Reference, Wire, decoder, labels_of
+from gpu_autoscale.codec.meta import Json, ObjectMeta, Reference, Wire, decoder, labels_of, object_decoder
 from gpu_autoscale.codec.node_groups.annotations import Replicas, annotated_autoscaler, removal_of, resized_of
 from gpu_autoscale.codec.node_groups.capacity_annotations import hints_of
 from gpu_autoscale.codec.node_groups.managers import ManagedMeta, replicas_manager, replicas_writer
@@ -73,11 +73,6 @@ class _ClusterSpec(Wire):
     topology: _ClusterTopology = msgspec.field(default_factory=_ClusterTopology)
 
 
-class _Cluster(Wire):
-    metadata: ObjectMeta
-    spec: _ClusterSpec = msgspec.field(default_factory=_ClusterSpec)
-
-
 class MachineSource(Frozen, frozen=True):
     """What decides a Machine's hardware. An infrastructure template cannot be edited, so its name stands for it."""
 
@@ -103,7 +98,7 @@ class ClusterApiCluster(Frozen, frozen=True):
     without_replicas: frozenset[str]  # the MachineDeployments of its topology whose replicas it leaves alone
 
 
-_group, _cluster = decoder(_Group), decoder(_Cluster)
+_group, _cluster = decoder(_Group), object_decoder(_ClusterSpec, Wire)
 
 
 def decode_deployment(raw: Json) -> ClusterApiGroup:

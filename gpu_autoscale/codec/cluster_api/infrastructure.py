@@ -8,7 +8,7 @@ import msgspec
 
 from gpu_autoscale.codec.cluster_api.machines import SPOT_LABEL
 from gpu_autoscale.codec.kinds import Kind
-from gpu_autoscale.codec.meta import Json, ObjectMeta, Quantities, Wire, amounts_of, decoder
+from gpu_autoscale.codec.meta import Json, Quantities, Wire, amounts_of, object_decoder
 from gpu_autoscale.codec.node_groups.capacity_annotations import positive
 from gpu_autoscale.model.base import Frozen, FrozenMap
 from gpu_autoscale.model.machines import Template
@@ -77,19 +77,13 @@ class _InfrastructureTemplateStatus(Wire):
     capacity: Quantities = {}
 
 
-class _InfrastructureTemplate(Wire):
-    metadata: ObjectMeta
-    spec: _InfrastructureTemplateSpec = msgspec.field(default_factory=_InfrastructureTemplateSpec)
-    status: _InfrastructureTemplateStatus = msgspec.field(default_factory=_InfrastructureTemplateStatus)
-
-
 class InfrastructureTemplate(Frozen, frozen=True):
     namespace: str
     name: str
     machine: Template
 
 
-_template = decoder(_InfrastructureTemplate)
+_template = object_decoder(_InfrastructureTemplateSpec, _InfrastructureTemplateStatus)
 
 
 def _aws(spec: InfrastructureSpec) -> Template:

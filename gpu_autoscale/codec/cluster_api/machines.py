@@ -4,7 +4,14 @@ from collections.abc import Mapping
 
 import msgspec
 
-from gpu_autoscale.codec.meta import Json, ObjectMeta, Reference, Wire, WireCondition, decoder, parse_time
+from gpu_autoscale.codec.meta import (
+    Json,
+    Reference,
+    Wire,
+    WireCondition,
+    object_decoder,
+    parse_time,
+)
 from gpu_autoscale.codec.node_groups.annotations import OUR_MARK, usable_at
 from gpu_autoscale.codec.node_groups.provider_errors import instance_state, provider_error
 from gpu_autoscale.model.machines import Machine, ProviderError
@@ -45,12 +52,6 @@ class _ClusterApiMachineSpec(Wire):
     provider_id: str = msgspec.field(default="", name="providerID")
 
 
-class _ClusterApiMachine(Wire):
-    metadata: ObjectMeta
-    spec: _ClusterApiMachineSpec = msgspec.field(default_factory=_ClusterApiMachineSpec)
-    status: ClusterApiStatus = msgspec.field(default_factory=ClusterApiStatus)
-
-
 class ClusterApiMachine(Machine, frozen=True, kw_only=True):
     """It refers to a copy of its template, so only its MachineSet can tell which template that was."""
 
@@ -59,7 +60,7 @@ class ClusterApiMachine(Machine, frozen=True, kw_only=True):
     paused: bool = False
 
 
-_machine = decoder(_ClusterApiMachine)
+_machine = object_decoder(_ClusterApiMachineSpec, ClusterApiStatus)
 
 
 def decode_machine(raw: Json) -> ClusterApiMachine:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 import msgspec
 
 from gpu_autoscale.codec.core.pod_spec import NodeSelector, node_terms
-from gpu_autoscale.codec.meta import Json, ObjectMeta, Wire, decoder, shared, shared_text
+from gpu_autoscale.codec.meta import Json, ObjectMeta, Wire, decoder, object_decoder, shared, shared_text
 from gpu_autoscale.model.base import FrozenMap
 from gpu_autoscale.model.devices import (
     AllocatedDevice,
@@ -32,11 +32,6 @@ class _DeviceSelector(Wire):
 class _DeviceClassSpec(Wire):
     selectors: list[_DeviceSelector] = []
     extended_resource_name: str = ""
-
-
-class _DeviceClass(Wire):
-    metadata: ObjectMeta
-    spec: _DeviceClassSpec = msgspec.field(default_factory=_DeviceClassSpec)
 
 
 class _ExactRequest(Wire):
@@ -128,7 +123,7 @@ class _ResourceSlice(Wire):
 
 
 _class, _claim, _template, _slice = (
-    decoder(_DeviceClass),
+    object_decoder(_DeviceClassSpec, Wire),
     decoder(_ResourceClaim),
     decoder(_ResourceClaimTemplate),
     decoder(_ResourceSlice),

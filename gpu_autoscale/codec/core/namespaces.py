@@ -1,6 +1,6 @@
 """Namespaces, whose labels pod affinity can select."""
 
-from gpu_autoscale.codec.meta import Json, ObjectMeta, Wire, decoder, labels_of
+from gpu_autoscale.codec.meta import Json, Wire, labels_of, object_decoder
 from gpu_autoscale.model.base import Frozen, Labels
 
 
@@ -10,11 +10,7 @@ class Namespace(Frozen, frozen=True):
     uid: str = ""
 
 
-class _Namespace(Wire):
-    metadata: ObjectMeta
-
-
-_namespace = decoder(_Namespace)
+_namespace = object_decoder(Wire, Wire)
 
 
 def decode_namespace(raw: Json) -> Namespace:

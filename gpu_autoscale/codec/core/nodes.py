@@ -14,9 +14,9 @@ from gpu_autoscale.codec.meta import (
     Wire,
     WireCondition,
     amounts_of,
-    decoder,
     format_time,
     labels_of,
+    object_decoder,
     parse_time,
     shared,
 )
@@ -54,13 +54,7 @@ class _NodeStatus(Wire):
     conditions: list[WireCondition] = []
 
 
-class _Node(Wire):
-    metadata: ObjectMeta
-    spec: _NodeSpec = msgspec.field(default_factory=_NodeSpec)
-    status: _NodeStatus = msgspec.field(default_factory=_NodeStatus)
-
-
-_node = decoder(_Node)
+_node = object_decoder(_NodeSpec, _NodeStatus)
 
 
 def decode_node(raw: Json) -> Node:

@@ -31,6 +31,7 @@ from gpu_autoscale.codec.meta import (
     WireCondition,
     decoder,
     labels_of,
+    object_decoder,
     parse_time,
     selector_of,
     shared,
@@ -120,14 +121,8 @@ class _BudgetStatus(Wire):
     observed_generation: int | None = None
 
 
-class _Budget(Wire):
-    metadata: ObjectMeta
-    spec: _BudgetSpec = msgspec.field(default_factory=_BudgetSpec)
-    status: _BudgetStatus = msgspec.field(default_factory=_BudgetStatus)
-
-
 _pod, _pod_template = decoder(_Pod), decoder(_PodTemplate)
-_daemon_set, _budget = decoder(_DaemonSet), decoder(_Budget)
+_daemon_set, _budget = decoder(_DaemonSet), object_decoder(_BudgetSpec, _BudgetStatus)
 
 
 def decode_pod(raw: Json) -> Pod:

@@ -13,6 +13,7 @@ from gpu_autoscale.codec.meta import (
     Reference,
     Wire,
     decoder,
+    object_decoder,
     requirements,
     shared,
 )
@@ -29,11 +30,6 @@ class _VolumeClaimSpec(Wire):
     storage_class_name: str = ""
     access_modes: frozenset[str] = frozenset()
     resources: Requirements = msgspec.field(default_factory=Requirements)
-
-
-class _PersistentVolumeClaim(Wire):
-    metadata: ObjectMeta
-    spec: _VolumeClaimSpec = msgspec.field(default_factory=_VolumeClaimSpec)
 
 
 class _VolumeAffinity(Wire):
@@ -54,12 +50,6 @@ class _VolumeStatus(Wire):
     phase: str = ""
 
 
-class _PersistentVolume(Wire):
-    metadata: ObjectMeta
-    spec: _VolumeSpec = msgspec.field(default_factory=_VolumeSpec)
-    status: _VolumeStatus = msgspec.field(default_factory=_VolumeStatus)
-
-
 class _TopologyTerm(Wire):
     match_label_expressions: list[Expression] = []
 
@@ -71,7 +61,11 @@ class _StorageClass(Wire):
     allowed_topologies: list[_TopologyTerm] = []
 
 
-_claim, _volume, _class = decoder(_PersistentVolumeClaim), decoder(_PersistentVolume), decoder(_StorageClass)
+_claim, _volume, _class = (
+    object_decoder(_VolumeClaimSpec, Wire),
+    object_decoder(_VolumeSpec, _VolumeStatus),
+    decoder(_StorageClass),
+)
 
 
 def decode_volume_claim(raw: Json) -> VolumeClaim:

@@ -9,7 +9,7 @@ import msgspec
 from gpu_autoscale.codec.core.config_maps import ConfigMap
 from gpu_autoscale.codec.core.pod_spec import WireToleration
 from gpu_autoscale.codec.gpu.configs import parse_layouts, parse_sharing
-from gpu_autoscale.codec.meta import Json, ObjectMeta, Wire, decoder, shared
+from gpu_autoscale.codec.meta import Json, Wire, object_decoder, shared
 from gpu_autoscale.model.base import EMPTY, FrozenMap
 from gpu_autoscale.model.errors import UserError
 from gpu_autoscale.model.gpu_stack import MIG_OFF, USUAL_NAMESPACE, GpuStack, KubeletTuning
@@ -60,13 +60,7 @@ class _ClusterPolicyStatus(Wire):
     namespace: str = ""
 
 
-class _ClusterPolicy(Wire):
-    metadata: ObjectMeta
-    spec: _ClusterPolicySpec = msgspec.field(default_factory=_ClusterPolicySpec)
-    status: _ClusterPolicyStatus = msgspec.field(default_factory=_ClusterPolicyStatus)
-
-
-_cluster_policy = decoder(_ClusterPolicy)
+_cluster_policy = object_decoder(_ClusterPolicySpec, _ClusterPolicyStatus)
 
 
 def decode_cluster_policy(raw: Json) -> GpuStack:

@@ -12,6 +12,7 @@ from gpu_autoscale.codec.meta import (
     Wire,
     WireCondition,
     decoder,
+    object_decoder,
     parse_time,
     unmet_message,
 )
@@ -78,12 +79,6 @@ class _MachineStatus(Wire):
     conditions: list[WireCondition] = []
 
 
-class _Machine(Wire):
-    metadata: ObjectMeta
-    spec: MachineSpec = msgspec.field(default_factory=MachineSpec)
-    status: _MachineStatus = msgspec.field(default_factory=_MachineStatus)
-
-
 class _MachineAutoscalerSpec(Wire):
     scale_target_ref: Reference
     min_replicas: int = 0
@@ -100,7 +95,11 @@ class MachineAutoscaler(Frozen, frozen=True):
     autoscaler: Autoscaler
 
 
-_machine_set, _machine, _machine_autoscaler = decoder(_MachineSet), decoder(_Machine), decoder(_MachineAutoscaler)
+_machine_set, _machine, _machine_autoscaler = (
+    decoder(_MachineSet),
+    object_decoder(MachineSpec, _MachineStatus),
+    decoder(_MachineAutoscaler),
+)
 
 
 def decode_machine_set(raw: Json) -> NodeGroupSpec:

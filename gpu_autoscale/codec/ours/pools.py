@@ -2,16 +2,14 @@
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Any
 from zoneinfo import ZoneInfo
 
 import msgspec
 
 from gpu_autoscale.codec.meta import (
     Json,
-    LabelSelector,
     ObjectMeta,
-    Quantities,
     Wire,
     amounts_of,
     decoder,
@@ -19,29 +17,35 @@ from gpu_autoscale.codec.meta import (
     parse_time,
     selector_of,
 )
+from gpu_autoscale.codec.ours.pool_spec import (
+    DAYS,
+    NAMESPACED_NAME,
+    TIME_OF_DAY,
+    DeclaredNode,
+    PoolSpec,
+    Reservation,
+    ScheduleWindow,
+    WakeFor,
+)
 from gpu_autoscale.model.base import EMPTY, Frozen, FrozenMap
 from gpu_autoscale.model.devices import Device
 from gpu_autoscale.model.errors import UserError
 from gpu_autoscale.model.machines import GroupKind
-from gpu_autoscale.model.pools import Mode, Pool, SpareSlot, TimeWindow, Window
+from gpu_autoscale.model.pools import Pool, SpareSlot, TimeWindow, Window
 from gpu_autoscale.model.quantities import parse_duration, parse_quantity
 from gpu_autoscale.model.shapes import ShapeOverride
 
 API_VERSION = "gpu-autoscale.io/v1alpha1"
-DAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 
-_Count = Annotated[int, msgspec.Meta(ge=0, le=100_000)]
-_Names = Annotated[list[str], msgspec.Meta(min_length=1)]
 _GROUP_KINDS = {
     "machineSets": GroupKind.MACHINE_SET,
     "machineDeployments": GroupKind.MACHINE_DEPLOYMENT,
     "nodePools": GroupKind.NODE_POOL,
 }
-_NAMESPACED_NAME = re.compile(r"[a-z0-9][-a-z0-9]*/[a-z0-9][-.a-z0-9]*")
-_Price = Annotated[float, msgspec.Meta(ge=0)]
+_NAMESPACED_NAME = re.compile(NAMESPACED_NAME)
 _YEAR_3000 = parse_time("3000-01-01T00:00:00Z")
 _MOST_DEVICES = 64 * 1024  # all that the CRD admits, which a file has not been through
-_TIME_OF_DAY = re.compile(r"([01]?[0-9]|2[0-3]):[0-5][0-9]|24:00")
+_TIME_OF_DAY = re.compile(f"{TIME_OF_DAY}|24:00")
 
 
 class PoolRecord(Frozen, frozen=True):
@@ -51,78 +55,15 @@ class PoolRecord(Frozen, frozen=True):
     status: Mapping[str, Any] = EMPTY
 
 
-class _DeclaredDevices(Wire):
-    driver: str
-    count: Annotated[int, msgspec.Meta(ge=1, le=1024)] = 1
-    attributes: dict[str, str | int | bool] = {}
-    capacity: Quantities = {}
-
-
-class _DeclaredNode(Wire):
-    allocatable: Quantities = {}
-    labels: dict[str, str] = {}
-    gpus: _Count | None = None
-    devices: list[_DeclaredDevices] = []
-
-
-class _WakeFor(Wire):
-    namespaces: list[str] = []
-    pod_selector: LabelSelector | None = None
-
-
-class _ScheduleWindow(Wire):
-    start: str
-    end: str
-    min_nodes: _Count
-    days: list[str] = []
-    time_zone: str = "UTC"
-
-
-class _Reservation(Wire):
-    name: Annotated[str, msgspec.Meta(min_length=1)]
-    start: str
-    end: str
-    min_nodes: _Count
-
-
-class _SpareSlot(Wire):
-    gpus: Annotated[int, msgspec.Meta(ge=1, le=1024)]
-    count: Annotated[int, msgspec.Meta(ge=0, le=1000)] = 1
-    resource: str = ""
-
-
-class _GpuPoolSpec(Wire):
-    max_nodes: _Count
-    machine_sets: _Names | None = None
-    machine_deployments: _Names | None = None
-    node_pools: _Names | None = None
-    min_nodes: _Count = 0
-    idle_timeout: str = "10m"
-    ready_timeout: str | None = None
-    mode: Mode | None = None
-    paused: bool = False
-    replicas_exempt: bool = False
-    steer: bool = True
-    consolidate_after: str | None = None
-    spare_gpus: _Count = msgspec.field(default=0, name="spareGPUs")
-    node: _DeclaredNode | None = None
-    wake_for: _WakeFor | None = None
-    hourly_price: _Price | None = None
-    hourly_prices: dict[str, _Price] = {}
-    schedule: list[_ScheduleWindow] = []
-    reservations: list[_Reservation] = []
-    spare_slots: list[_SpareSlot] = []
-
-
 class _GpuPool(Wire):
     metadata: ObjectMeta
     spec: dict[str, Any] = {}
     status: dict[str, Any] = {}
 
 
-SPEC_FIELDS = tuple(field.encode_name for field in msgspec.structs.fields(_GpuPoolSpec))
+SPEC_FIELDS = tuple(field.encode_name for field in msgspec.structs.fields(PoolSpec))
 
-_gpu_pool, _spec = decoder(_GpuPool), decoder(_GpuPoolSpec)
+_gpu_pool, _spec = decoder(_GpuPool), decoder(PoolSpec)
 
 
 def decode_pool(raw: Json) -> Pool:
@@ -166,13 +107,13 @@ def _check_group_fields(spec: Mapping[str, Any]) -> None:
             raise UserError(f"{field} has {name[:80]!r}.", "Write it as namespace/name.")
 
 
-def _pool(name: str, spec: _GpuPoolSpec, groups: tuple[str, ...]) -> Pool:
+def _pool(name: str, spec: PoolSpec, groups: tuple[str, ...]) -> Pool:
     if spec.min_nodes > spec.max_nodes:
         raise UserError(f"minNodes, {spec.min_nodes}, is above maxNodes, {spec.max_nodes}.")
     ready_timeout = None if spec.ready_timeout is None else _duration("readyTimeout", spec.ready_timeout)
     if ready_timeout == 0:
         raise UserError("readyTimeout is zero, so every machine would be given up at once.")
-    wake_for = spec.wake_for or _WakeFor()
+    wake_for = spec.wake_for or WakeFor()
     return Pool(
         name=name,
         node_groups=groups,
@@ -183,7 +124,7 @@ def _pool(name: str, spec: _GpuPoolSpec, groups: tuple[str, ...]) -> Pool:
         mode=spec.mode,
         paused=spec.paused,
         replicas_exempt=spec.replicas_exempt,
-        node=_override(spec.node or _DeclaredNode()),
+        node=_override(spec.node or DeclaredNode()),
         namespaces=tuple(wake_for.namespaces),
         pod_selector=selector_of(wake_for.pod_selector) or (),
         steer=spec.steer,
@@ -215,7 +156,7 @@ def _consolidate_after(text: str | None) -> float | None:
     return seconds
 
 
-def _override(node: _DeclaredNode) -> ShapeOverride:
+def _override(node: DeclaredNode) -> ShapeOverride:
     allocatable = amounts_of(node.allocatable)
     capacities = (parse_quantity(text) for group in node.devices for text in group.capacity.values())
     if min(allocatable.values(), default=0) < 0 or min(capacities, default=0) < 0:
@@ -235,7 +176,7 @@ def _override(node: _DeclaredNode) -> ShapeOverride:
     return ShapeOverride(allocatable=allocatable, labels=FrozenMap(node.labels), gpus=node.gpus, devices=devices)
 
 
-def _window(wire: _ScheduleWindow, max_nodes: int) -> Window:
+def _window(wire: ScheduleWindow, max_nodes: int) -> Window:
     try:
         ZoneInfo(wire.time_zone)
     except (KeyError, ValueError, OSError):
@@ -255,7 +196,7 @@ def _window(wire: _ScheduleWindow, max_nodes: int) -> Window:
     )
 
 
-def _reservation(wire: _Reservation) -> TimeWindow:
+def _reservation(wire: Reservation) -> TimeWindow:
     """One above maxNodes is no error: lowering maxNodes must not be held up by a reservation, even an ended one."""
     start, end = parse_time(wire.start.upper()), parse_time(wire.end.upper())
     if not 0 < start < end < _YEAR_3000:

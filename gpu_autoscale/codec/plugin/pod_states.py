@@ -3,7 +3,7 @@
 import msgspec
 
 from gpu_autoscale.codec.core.pod_spec import Requirements
-from gpu_autoscale.codec.meta import Json, ObjectMeta, Wire, WireCondition, decoder, parse_time
+from gpu_autoscale.codec.meta import Json, Wire, WireCondition, object_decoder, parse_time
 from gpu_autoscale.model.evidence import (
     ContainerState,
     PodState,
@@ -46,13 +46,7 @@ class _KubeletPodStatus(Wire):
     init_container_statuses: list[_KubeletContainerStatus] = []
 
 
-class _PodWithStatus(Wire):
-    metadata: ObjectMeta
-    spec: _PodContainers = msgspec.field(default_factory=_PodContainers)
-    status: _KubeletPodStatus = msgspec.field(default_factory=_KubeletPodStatus)
-
-
-_pod = decoder(_PodWithStatus)
+_pod = object_decoder(_PodContainers, _KubeletPodStatus)
 
 
 def decode_pod_state(raw: Json) -> tuple[str, PodState]:

@@ -3,7 +3,16 @@
 import msgspec
 
 from gpu_autoscale.codec.core.config_maps import decode_config_map
-from gpu_autoscale.codec.meta import Json, ObjectMeta, Reference, Wire, WireCondition, decoder, parse_time
+from gpu_autoscale.codec.meta import (
+    Json,
+    ObjectMeta,
+    Reference,
+    Wire,
+    WireCondition,
+    decoder,
+    object_decoder,
+    parse_time,
+)
 from gpu_autoscale.model.evidence import (
     Leader,
     ObservedEvent,
@@ -34,11 +43,6 @@ class _HeldLeaseSpec(Wire):
     renew_time: str = ""
 
 
-class _HeldLease(Wire):
-    metadata: ObjectMeta
-    spec: _HeldLeaseSpec = msgspec.field(default_factory=_HeldLeaseSpec)
-
-
 class _PoolStatus(Wire):
     mode: str = ""
     nodes: int = 0
@@ -47,11 +51,6 @@ class _PoolStatus(Wire):
     gpus_in_use: int = 0
     pending_pods: int = 0
     conditions: list[WireCondition] = []
-
-
-class _PoolWithStatus(Wire):
-    metadata: ObjectMeta
-    status: _PoolStatus = msgspec.field(default_factory=_PoolStatus)
 
 
 class _Toggle(Wire):
@@ -71,18 +70,17 @@ class _OperatorStatus(Wire):
     conditions: list[WireCondition] = []
 
 
-class _Operator(Wire):
-    metadata: ObjectMeta
-    spec: _OperatorSpec = msgspec.field(default_factory=_OperatorSpec)
-    status: _OperatorStatus = msgspec.field(default_factory=_OperatorStatus)
-
-
 class _PriorityClass(Wire):
     metadata: ObjectMeta
     value: int = 0
 
 
-_event, _lease, _pool, _policy = decoder(_CoreEvent), decoder(_HeldLease), decoder(_PoolWithStatus), decoder(_Operator)
+_event, _lease, _pool, _policy = (
+    decoder(_CoreEvent),
+    object_decoder(_HeldLeaseSpec, Wire),
+    object_decoder(Wire, _PoolStatus),
+    object_decoder(_OperatorSpec, _OperatorStatus),
+)
 _priority_class = decoder(_PriorityClass)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import msgspec
 
 from gpu_autoscale.codec.core.pods import pod_from_template
-from gpu_autoscale.codec.meta import Json, ObjectMeta, Quantities, Wire, decoder
+from gpu_autoscale.codec.meta import Json, Quantities, Wire, object_decoder
 from gpu_autoscale.codec.workloads.manifest import Object, WorkloadManifest, at, merged
 from gpu_autoscale.model.base import FrozenMap
 from gpu_autoscale.model.quantities import CPU, MEMORY, format_amount, parse_amount, parse_quantity
@@ -144,13 +144,7 @@ class _QuotaStatus(Wire):
     used: Quantities | None = None
 
 
-class _NamespaceQuota(Wire):
-    metadata: ObjectMeta
-    spec: _QuotaSpec = msgspec.field(default_factory=_QuotaSpec)
-    status: _QuotaStatus = msgspec.field(default_factory=_QuotaStatus)
-
-
-_resource_quota = decoder(_NamespaceQuota)
+_resource_quota = object_decoder(_QuotaSpec, _QuotaStatus)
 
 
 def decode_resource_quota(raw: Json) -> ResourceQuota:

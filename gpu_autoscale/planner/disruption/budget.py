@@ -25,15 +25,17 @@ class PoolBudget:
         self._usable_above = len([m for m in present if m.usable_at or m in up.reserved_for]) - pool.min_nodes
         self.turn = self._unfinished_turn()  # the machine whose turn it is, and since when
 
-    def on_minimum(self, going: Collection[MachineState], ahead: float = 0) -> KeptForMinimum | None:
-        """With `ahead`, also the minimum of a window that opens within that time."""
+    def on_minimum(self, going: Collection[MachineState]) -> KeptForMinimum | None:
+        below = len(going) > self._above_minimum or _usable(going) > max(self._usable_above, 0)
+        return KeptForMinimum(self._pool.min_nodes, self._pool.window) if below else None
+
+    def on_move(self, ahead: float) -> KeptForMinimum | None:
+        """An eviction is not worth it if a node would be added back: for one that fails, or for a window `ahead`."""
         pool, window = self._pool, self._pool.next_window
-        if len(going) > self._above_minimum or _usable(going) > max(self._usable_above, 0):
-            return KeptForMinimum(pool.min_nodes, pool.window)
-        if window and ahead and self._deadlines.passed(window.start - ahead):
-            short = window.min_nodes - pool.min_nodes > self._above_minimum - len(going)
-            return KeptForMinimum(window.min_nodes, window) if short else None
-        return None
+        left = self._above_minimum + pool.min_nodes - sum(each.upcoming for each in pool.machines) - 1
+        if window and self._deadlines.passed(window.start - ahead) and left < window.min_nodes:
+            return KeptForMinimum(window.min_nodes, window)
+        return KeptForMinimum(pool.min_nodes, pool.window) if left < pool.min_nodes else None
 
     def count_as_gone(self, going: Collection[MachineState]) -> None:
         self._above_minimum -= len(going)

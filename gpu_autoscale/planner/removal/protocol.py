@@ -58,9 +58,7 @@ def advance(
         return RemovalProgress(step=step)
 
     marked_since = scratch.marked_since.get(group.name, now)
-    wait_until = _end_of_wait(group, removing, marked_since, scratch)
-    if now < wait_until:
-        deadlines.add(wait_until)
+    if not deadlines.passed(_end_of_wait(group, removing, marked_since, scratch)):
         return RemovalProgress(marked_since=marked_since)
     return RemovalProgress(step=_evict(removing) or _lower_replicas(group, removing, now), marked_since=marked_since)
 

@@ -85,16 +85,14 @@ def pending_pods(state: ClusterState, fitter: Fitter) -> tuple[list[PodRequireme
     return pending, verdicts
 
 
-def pod_demand(requirements: PodRequirements, now: float, deadlines: Deadlines) -> Demand:
+def pod_demand(requirements: PodRequirements, deadlines: Deadlines) -> Demand:
     pod = requirements.pod
     name = f"pod {pod.key}"
     if pod.unschedulable:
         return Demand(name, pod.priority).with_pods([requirements])
     # No scheduler has looked at it yet. It causes no scale-up, but may be about to be bound to an idle node.
     demand = Demand(name, UNJUDGED_PRIORITY, may_scale_up=False)
-    deadline = pod.created + NEW_POD_TIMEOUT
-    deadlines.add(deadline)
-    return demand.with_pods([requirements]) if now < deadline else demand
+    return demand if deadlines.passed(pod.created + NEW_POD_TIMEOUT) else demand.with_pods([requirements])
 
 
 def _why_not_demand(pod: Pod, state: ClusterState) -> Reason | None:

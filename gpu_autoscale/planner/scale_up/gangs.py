@@ -30,7 +30,7 @@ def group_into_demands(
         if key := _gang_key(each.pod):
             pending_by_gang[key].append(each)
         else:
-            demands.append(pod_demand(each, state.now, deadlines))
+            demands.append(pod_demand(each, deadlines))
     if not pending_by_gang:
         return demands, verdicts
 
@@ -39,7 +39,7 @@ def group_into_demands(
     for key, own in pending_by_gang.items():
         members = members_by_gang[key]
         gang = declared.get(key) or _gang_of_pods(key, members)
-        if reason := _why_wait(gang, members, state.now, deadlines):
+        if reason := _why_wait(gang, members, deadlines):
             verdicts += [Verdict(pod=each.pod, gpus=each.gpus, reason=reason, is_demand=False) for each in own]
         else:
             demands += _demands(gang, own, members, state, deadlines)
@@ -71,17 +71,14 @@ def _name(gang: Gang) -> str:
     return f"gang {gang.namespace}/{gang.name}"
 
 
-def _why_wait(gang: Gang, members: Sequence[Pod], now: float, deadlines: Deadlines) -> Reason | None:
+def _why_wait(gang: Gang, members: Sequence[Pod], deadlines: Deadlines) -> Reason | None:
     if gang.waits_for_quota:
         return WaitsForQuota(members[0].scheduler)
     if len(members) >= gang.size:
         return None
     rest_may_never_come = gang.kind in STARTED_IN_STAGES or any(pod.node for pod in members)
-    if rest_may_never_come:
-        deadline = max(pod.created for pod in members) + NEW_POD_TIMEOUT
-        if now >= deadline:
-            return None
-        deadlines.add(deadline)
+    if rest_may_never_come and deadlines.passed(max(pod.created for pod in members) + NEW_POD_TIMEOUT):
+        return None
     return GangIncomplete(_name(gang), len(members), gang.size)
 
 
@@ -90,7 +87,7 @@ def _demands(
 ) -> list[Demand]:
     """One atomic demand for the pods that the gang needs to reach its size, and one for each pod beyond that."""
     oldest_first = sorted(pending, key=lambda each: (each.pod.created, each.pod.name))
-    singles = [pod_demand(each, state.now, deadlines) for each in oldest_first]
+    singles = [pod_demand(each, deadlines) for each in oldest_first]
     needed = gang.size - (len(members) - len(pending))
     # A gang scheduler may mark just one pod as unschedulable, and mean them all.
     if needed <= 0 or not any(each.pod.unschedulable for each in pending):

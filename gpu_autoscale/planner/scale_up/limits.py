@@ -43,11 +43,9 @@ class Limits:
         if self._awaits_removal_of_successor(group):
             return Settling(group.ref)
         removal = group.spec.removal
-        if removal and removal.lowered:
-            deadline = removal.since + SCALE_DOWN_TIMEOUT
-            self._deadlines.add(deadline)
-            if group.scaling_down and self._state.now >= deadline:
-                return Settling(group.ref)
+        is_late = removal and removal.lowered and self._deadlines.passed(removal.since + SCALE_DOWN_TIMEOUT)
+        if is_late and group.scaling_down:
+            return Settling(group.ref)
         return self._gpu_cap(group) or self._cost_cap(group)
 
     def nodes_left(self, pool_name: str, *, after_advice: bool = True) -> int:
@@ -81,10 +79,7 @@ class Limits:
         resource = machine.resource
         if machine.stage is not Stage.FAILED or machine.usable_at or (resource and resource.error):
             return False
-        if resource is None:
-            return True
-        self._deadlines.add(resource.created + group.ready_timeout)
-        return self._state.now < resource.created + group.ready_timeout
+        return resource is None or not self._deadlines.passed(resource.created + group.ready_timeout)
 
     def _gpu_cap(self, group: NodeGroup) -> Reason | None:
         if self._policy.max_gpus is None:

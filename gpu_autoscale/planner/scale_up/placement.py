@@ -43,7 +43,7 @@ class Placer:
     def __init__(
         self, state: ClusterState, fitter: Fitter, limits: Limits, feedback: SchedulerFeedback, deadlines: Deadlines
     ) -> None:
-        self._now, self._limits, self._deadlines = state.now, limits, deadlines
+        self._limits, self._deadlines = limits, deadlines
         self._supply = Supply(state, fitter)
         self._unused_new_nodes = [node for node in self._supply.in_service if _is_new_and_unused(node)]
         self.selector = NodeGroupSelector(state, fitter, self._supply, limits, feedback)
@@ -161,8 +161,7 @@ class Placer:
         for group in suitable:
             for machine in group.machines:
                 deadline = machine.requested_at + group.ready_timeout
-                if machine.bought_for == FOR_GANG and self._now < deadline:
-                    self._deadlines.add(deadline)
+                if machine.bought_for == FOR_GANG and not self._deadlines.passed(deadline):
                     self.kept_for_gangs[machine] = demand.name
 
 

@@ -121,8 +121,7 @@ def _taint_start(memory: HealthMemory, now: float, ready_timeout: float, deadlin
     lifted_at = start + TAINT_LASTS * ready_timeout
     if memory.rejections[-1].at >= int(lifted_at):  # a pod's times are whole seconds
         again_at = lifted_at + min(TAINT_PAUSE * ready_timeout, LONGEST_TAINT_PAUSE)
-        deadlines.add(again_at)
-        if now >= again_at:
+        if deadlines.passed(again_at):
             start = now
     deadlines.add(start + TAINT_LASTS * ready_timeout)
     return start
@@ -195,6 +194,4 @@ class _Examination(NamedTuple):
         return NodeHealth(problem=problem, since=since, is_supply=False, replace_at=replace_at, blames_node_group=True)
 
     def _has_lasted(self, since: float, length: float) -> bool:
-        deadline = since + length * self.ready_timeout
-        self.deadlines.add(deadline)
-        return self.objects.now >= deadline
+        return self.deadlines.passed(since + length * self.ready_timeout)

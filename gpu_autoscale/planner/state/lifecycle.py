@@ -226,7 +226,7 @@ def _starting(
             reason = BringUpTimedOut(machine.name, reached, group.longest_bring_up, in_all=True)
     elif reason is None:
         machine = with_progress(machine, reached, now)
-        reason = timeout_of(machine, reached, group, now, deadlines)
+        reason = timeout_of(machine, reached, group, deadlines)
     if reason is None and machine.failure:
         reason = ReplacesFailedMachine(machine.name)
     if reason is None:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import fields
 
 from msgspec.structs import replace
 
@@ -46,14 +47,7 @@ def observe(snapshot: Snapshot, now: float) -> ClusterState:
     assessments = health.of_all_nodes(machines_by_node, objects, READY_TIMEOUT, deadlines)
     starting = karpenter.starting_nodes(objects, machines_by_node, READY_TIMEOUT, deadlines)
     return ClusterState(
-        snapshot=snapshot,
-        now=now,
-        nodes=objects.nodes,
-        pods_by_node=objects.pods_by_node,
-        finished_pods_by_node=objects.finished_pods_by_node,
-        unbound_pods=objects.unbound_pods,
-        is_accelerator=objects.is_accelerator,
-        gpus_of=objects.gpus_of,
+        **{field.name: getattr(objects, field.name) for field in fields(objects)},
         pools=pools,
         groups=groups,
         machines_by_node=machines_by_node,

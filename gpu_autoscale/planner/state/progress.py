@@ -22,13 +22,10 @@ def with_progress(machine: MachineState, reached: Stage, now: float) -> MachineS
     return machine
 
 
-def timeout_of(
-    machine: MachineState, reached: Stage, group: NodeGroup, now: float, deadlines: Deadlines
-) -> BringUpTimedOut | None:
+def timeout_of(machine: MachineState, reached: Stage, group: NodeGroup, deadlines: Deadlines) -> BringUpTimedOut | None:
     stuck_at = machine.progress_at + group.ready_timeout
     too_slow_at = machine.requested_at + group.longest_bring_up
-    if now < min(stuck_at, too_slow_at):
-        deadlines.add(min(stuck_at, too_slow_at))
+    if not deadlines.passed(min(stuck_at, too_slow_at)):
         return None
     if stuck_at <= too_slow_at:
         return BringUpTimedOut(machine.name, reached, group.ready_timeout)

@@ -19,6 +19,7 @@ from gpu_autoscale.simulator.history import cells
 COLUMNS = ("name", "submit_seconds", "run_seconds", "gpus", "cpu_milli", "memory_mib")
 REQUIRED = ("submit_seconds", "run_seconds", "gpus")
 FIRST_TIMESTAMP = 500_000_000  # 1985. Smaller times count from the start of the history.
+SAMPLE = Path(__file__).with_name("made-up-jobs.csv")  # from a random number generator: it describes no real cluster
 MAX_BYTES, MAX_JOBS, MAX_SECONDS = 100 * MIB, 1_000_000, 10 * 365 * 86_400
 
 _ALIASES = {"job": "name", "submit": "submit_seconds", "submit_time": "submit_seconds", "run": "run_seconds"}

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from gpu_autoscale.codec import kinds, node_group_apis
 from gpu_autoscale.codec.ours.snapshot_file import encode_saved
-from gpu_autoscale.codec.snapshot import decode_object, decode_snapshot, node_group_lists
+from gpu_autoscale.codec.snapshot import decode_object, decode_snapshot
 
 GROUP = "cluster.x-k8s.io"
 NODE_POOL = "hypershift.openshift.io/nodePool"
@@ -84,4 +84,6 @@ def group_of(*documents):
 
 def lists_for(*documents):
     decoded = {kind: [decode_object(kind, raw) for raw in raws] for kind, raws in by_kind(documents).items()}
-    return {(each.kind.resource, each.namespace, each.name) for each in node_group_lists(decoded)}
+    pools = [record.pool for record in decoded.get(kinds.GPU_POOL, ())]
+    listed = node_group_apis.to_list(pools, lambda kind: decoded.get(kind, ()))
+    return {(each.kind.resource, each.namespace, each.name) for each in listed}

@@ -6,10 +6,10 @@ from msgspec.structs import replace
 from gpu_autoscale.model.pools import Window
 from gpu_autoscale.simulator.cluster.workloads import Overheads
 from gpu_autoscale.simulator.history.jobs import Job
-from gpu_autoscale.simulator.history.made_up import made_up_history
 from gpu_autoscale.simulator.replay.comparison import compare
 from gpu_autoscale.simulator.replay.config import ReplayConfig
 from gpu_autoscale.simulator.replay.run import CLUSTER_AUTOSCALER, FIXED, OURS, replay
+from tests.simulator.made_up import made_up_history
 from tests.simulator.replay.builders import CONFIG, HOUR, LARGE, SMALL, job, with_pool
 
 

@@ -4,11 +4,11 @@ import pytest
 from msgspec.structs import replace
 
 from gpu_autoscale.model.pools import Window
-from gpu_autoscale.simulator.history.made_up import made_up_history
 from gpu_autoscale.simulator.replay import run
 from gpu_autoscale.simulator.replay.config import ReplayConfig
 from gpu_autoscale.simulator.replay.full_nodes import FullNodes
 from gpu_autoscale.simulator.replay.scaler import SimulatedScaler
+from tests.simulator.made_up import made_up_history
 from tests.simulator.replay.builders import CONFIG, HOUR, LARGE, SMALL, job, with_pool
 
 # Wide jobs that fill their nodes, among the small ones of a busy morning.

@@ -10,7 +10,7 @@ A drain is recorded in the pool's status. A leader that does not find the record
 """
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -26,8 +26,8 @@ from gpu_autoscale.planner.backoff import FAILED_MOVE
 from gpu_autoscale.planner.disruption.decision import REMOVAL_WAIT, Decision
 from gpu_autoscale.planner.disruption.gate import why_never_moved, wrong_machine_could_go
 from gpu_autoscale.planner.disruption.judge import Judge
+from gpu_autoscale.planner.disruption.methods.payoff import Payoff
 from gpu_autoscale.planner.events import event_on
-from gpu_autoscale.planner.fit.matching import ignores_steering
 from gpu_autoscale.planner.state.cluster import MachineState, NodeGroup, PoolState
 from gpu_autoscale.planner.state.costs import node_costs
 from gpu_autoscale.planner.workloads import controller_digest
@@ -68,6 +68,7 @@ class Consolidator:
     def __init__(self, judge: Judge) -> None:
         self._judge, self._state, self._deadlines, self._now = judge, judge.state, judge.deadlines, judge.state.now
         self._memory = {name: self._unexpired_memory(group) for name, group in self._state.groups.items()}
+        self._payoff = Payoff(judge)
         self._events: list[Event] = []
         self._replaced: set[str] = set()  # the draining machines whose pods' replacements are all bound
         self._due_at: dict[MachineState, float] = {}
@@ -138,7 +139,11 @@ class Consolidator:
                 judge.room.release(machine)
                 self._postponed[machine] = reason
                 continue
-            pods, pools, bound = machine.gpu_pods_to_evict, self._pools_open_to(machine), self._bound_pods_by_workload()
+            pods, pools, bound = (
+                machine.gpu_pods_to_evict,
+                self._payoff.pools_open_to(machine),
+                self._bound_pods_by_workload(),
+            )
             # After its grace period a pod is gone. Its controller may then wait before it makes another: a Job's
             # waits for up to 10 minutes, which is half of the default readyTimeout.
             wait = max(pod.grace_seconds for pod in pods) + self._state.group_of(machine).ready_timeout / 2
@@ -148,8 +153,8 @@ class Consolidator:
                 deadline=self._now + REMOVAL_WAIT + wait,
                 workloads={workload: bound[workload] for workload in map(controller_digest, pods)},
                 pools=pools,
-                nodes=self._nodes_that_stay(pools),
-                gpus=self._gpus_wanted(pools),
+                nodes=self._payoff.nodes_that_stay(pools),
+                gpus=self._payoff.gpus_wanted(pools),
             )
             self._keep_draining(machine, drain, after)
             return
@@ -161,7 +166,7 @@ class Consolidator:
             if not self._deadlines.passed(backoff.until):
                 return reasons.ConsolidationInBackoff(backoff.until)
             # The load is noted only now, because pods were still on the move when the last attempt failed.
-            revision = f"{pool.spec.generation}/{self._gpus_wanted([pool.name])}"
+            revision = f"{pool.spec.generation}/{self._payoff.gpus_wanted([pool.name])}"
             self._remember(group.name, backoff=replace(backoff, revision=backoff.revision or revision))
             if backoff.failures >= MOST_FAILURES and backoff.revision in ("", revision):
                 return reasons.MovesKeepFailing(backoff.failures)
@@ -171,9 +176,8 @@ class Consolidator:
         if waiting := [each for each in self._judge.up.verdicts.values() if each.is_demand and each.pool == pool.name]:
             return reasons.PodsWaitForPool(len(waiting))
         budget = self._judge.pools[pool.name]
-        # A node that a window would soon bring back is not worth an eviction.
         soon = (pool.spec.consolidate_after or 0) + self._state.group_of(machine).ready_timeout
-        return budget.on_minimum([machine], ahead=soon) or budget.on_turn(machine)
+        return budget.on_move(ahead=soon) or budget.on_turn(machine)
 
     def _why_node_waits(self, machine: MachineState) -> Reason | None:
         own = self._memory[machine.group_name].left_alone_until
@@ -193,7 +197,7 @@ class Consolidator:
     def _shares_room(self, machine: MachineState, other: Drain) -> bool:
         if other.machine in self._replaced:
             return False
-        return other.pools is None or not set(other.pools).isdisjoint(self._pools_open_to(machine))
+        return other.pools is None or not set(other.pools).isdisjoint(self._payoff.pools_open_to(machine))
 
     def _why_not_evict(self, machine: MachineState) -> Reason | None:
         """Checked before the node is tainted, and again in each plan until its pods are evicted."""
@@ -203,47 +207,8 @@ class Consolidator:
             judge.objection_of_pods(machine)
             or wrong_machine_could_go(group, due)  # no pod is moved off a node that could not be removed afterwards
             or judge.room.reserve(machine)
-            or self._why_it_may_not_pay(machine)
+            or self._payoff.why_it_may_not_pay(machine)
         )
-
-    # Whether a move pays
-
-    def _why_it_may_not_pay(self, machine: MachineState) -> Reason | None:
-        """The scheduler places the replacements, and may choose a node where they cost as much as they do now."""
-        state, judge = self._state, self._judge
-        destinations = judge.room.destinations(machine)
-        worst_grade = max(state.nodes[name].soft_taints for name in destinations)
-        is_steered = not any(map(ignores_steering, machine.gpu_pods_to_evict))
-        for node in judge.room.open_to(machine):
-            other = state.machines_by_node.get(node.name)
-            if other and judge.decision(other).remove_at:
-                return reasons.EmptyNodeWouldTakePods(node.name)
-            spares = [state.gpus_of(pod) for pod in judge.up.placed_pods.get(node.name, ()) if not pod.namespace]
-            if not spares or node.name in destinations or (is_steered and node.soft_taints > worst_grade):
-                continue
-            # Single spare GPUs would only trade places with the pods, within one pool.
-            if max(spares) > 1 or {self._pool_of(name) for name in destinations} != {self._pool_of(node.name)}:
-                return reasons.SpareWouldBeTaken(node.name)
-        return None
-
-    def _pool_of(self, node: str) -> str:
-        machine = self._state.machines_by_node.get(node)
-        return self._state.group_of(machine).pool_name if machine else ""
-
-    def _pools_open_to(self, machine: MachineState) -> tuple[str, ...]:
-        nodes = (machine.node_name, *(node.name for node in self._judge.room.open_to(machine)))
-        return tuple(sorted(set(map(self._pool_of, nodes))))
-
-    def _nodes_that_stay(self, pools: Collection[str]) -> int:
-        groups = [group for group in self._state.groups.values() if group.pool and group.pool_name in pools]
-        present = [each for group in groups for each in group.machines if each.in_service or each.upcoming]
-        added = sum(self._judge.up.nodes_to_add.get(group.name, 0) for group in groups)
-        return added + len([each for each in present if not self._judge.decision(each).remove_at])
-
-    def _gpus_wanted(self, pools: Collection[str]) -> int:
-        machines = (each for name in pools if name in self._state.pools for each in self._state.pools[name].machines)
-        running = sum(self._state.gpus_of(pod) for each in machines for pod in each.gpu_pods_to_evict)
-        return running + sum(each.gpus for each in self._judge.up.verdicts.values() if each.node and each.pool in pools)
 
     # Following a drain
 
@@ -253,7 +218,7 @@ class Consolidator:
         self._leave_alone(group.name, drain, until=self._now + (after or 0))  # should the drain end in this plan
         if machine is None or machine.stage is Stage.DELETING:
             self._remember(group.name, drain=None)
-            if self._load_is_no_higher(drain) and self._nodes_that_stay(drain.pools or ()) >= drain.nodes:
+            if self._load_is_no_higher(drain) and self._payoff.nodes_that_stay(drain.pools or ()) >= drain.nodes:
                 self._back_off(group, drain.machine, reasons.MoveSavedNothing())
             else:
                 self._remember(group.name, backoff=None)
@@ -331,7 +296,7 @@ class Consolidator:
 
     def _load_is_no_higher(self, drain: Drain) -> bool:
         """If it is higher, it is not the move's fault that as many nodes are needed."""
-        return drain.pools is not None and self._gpus_wanted(drain.pools) <= drain.gpus
+        return drain.pools is not None and self._payoff.gpus_wanted(drain.pools) <= drain.gpus
 
     def _back_off(self, group: NodeGroup, node: str, reason: Reason) -> None:
         if group.pool:

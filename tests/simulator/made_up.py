@@ -2,11 +2,9 @@
 
 import math
 import random
-from pathlib import Path
 
 from gpu_autoscale.simulator.history.jobs import Job
 
-SAMPLE = Path(__file__).with_name("made-up-jobs.csv")
 HOUR, DAY = 3600, 86_400
 
 # Kind of job: its share of all jobs, its median length in seconds, the spread of that length, and its GPU counts.
