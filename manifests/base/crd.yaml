@@ -210,6 +210,7 @@ spec:
                           type: object
                           additionalProperties:
                             type: string
+                          description: Labels that the pod must have.
                         matchExpressions:
                           type: array
                           items:
@@ -220,8 +221,10 @@ spec:
                             properties:
                               key:
                                 type: string
+                                description: The label.
                               operator:
                                 type: string
+                                description: How it relates to the values.
                                 enum:
                                 - In
                                 - NotIn
@@ -231,10 +234,12 @@ spec:
                                 type: array
                                 items:
                                   type: string
+                                description: For In and NotIn.
                             x-kubernetes-validations:
                             - rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
                                 0)
                               message: In and NotIn need values, and Exists and DoesNotExist take none
+                          description: Requirements that its labels must all meet.
                           maxItems: 100
                       x-kubernetes-map-type: atomic
                 schedule:

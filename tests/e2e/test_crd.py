@@ -81,7 +81,7 @@ def test_every_field_is_kept_and_understood(served):
         ({"nodePools": ["clusters/gpu"]}, "exactly one of"),
         ({"machineSets": None, "machineDeployments": ["gpu"]}, "should match"),
         ({"machineSets": None, "nodePools": ["clusters/gpu"], "hourlyPrices": {"gpu": 1}}, "or nodePools"),
-        ({"machineSets": ["a", "a"]}, "named twice"),
+        ({"machineSets": ["a", "a"]}, "given twice"),
         ({"idleTimeout": "10 minutes"}, "must be a duration"),
         ({"readyTimeout": "0s"}, "longer than zero"),
         ({"mode": "Off"}, "supported values"),

@@ -323,6 +323,23 @@ def test_a_deactivated_kueue_workload(world):
     assert world.why("job/tune")["reason"] != before["reason"]
 
 
+@cures("oc annotate pvc")
+def test_a_volume_that_its_owner_can_do_without(world):
+    world.machine_set()
+    world.pool()
+    world.node("gpu-1")
+    here = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": ["gpu-1"]}]}
+    access = {"accessModes": ["ReadWriteOnce"], "storageClassName": ""}
+    disk = {"local": {"path": "/mnt/nvme"}, "nodeAffinity": {"required": {"nodeSelectorTerms": [here]}}}
+    world.add(document("PersistentVolume", "home", spec={"capacity": {"storage": "1Gi"}, **access, **disk}))
+    wanted = {"volumeName": "home", "resources": {"requests": {"storage": "1Gi"}}}
+    world.add(document("PersistentVolumeClaim", "home", "team", spec=access | wanted))
+    world.start()
+    until("it to be bound", lambda: world.why("node/gpu-1")["reason"] == "HeldByVolume")
+    world.follow(world.why("node/gpu-1"))
+    assert world.why("node/gpu-1")["reason"] != "HeldByVolume"
+
+
 @cures(f"{PLUGIN} hold")
 def test_keeping_an_idle_node(world):
     world.machine_set()

@@ -43,10 +43,10 @@ def start_cpu_pod(story, kind, annotations=None, room_elsewhere=True, **spec):
     return name
 
 
-def held(story, node, words):
+def held(story, node, words, reason="HeldByPod"):
     """End the GPU work, and see the node kept and the pool say why and since when."""
     story.finish("job")
-    hold = story.until_held("HeldByPod")
+    hold = story.until_held(reason)
     assert (hold["node"], words in hold["message"], bool(hold["since"])) == (node, True, True), hold
     story.keeps(node)
 
@@ -187,12 +187,12 @@ def test_held_by_pod(story, kind, options, words):
     held(story, node, words)
 
 
-def test_a_replica_that_comes_back_is_evicted_once(story):
+def test_a_replica_that_can_only_come_back_is_not_evicted(story):
     node = story.busy_node()
     start_cpu_pod(story, "Deployment", nodeName=node)
-    held(story, node, "came back")
+    held(story, node, "only come back")
     evictions = [request["requestURI"] for request in story.cluster.requests() if "/eviction" in request["requestURI"]]
-    assert len({uri for uri in evictions if f"/namespaces/{story.name}/" in uri}) == 1
+    assert [uri for uri in evictions if f"/namespaces/{story.name}/" in uri] == []
 
 
 def test_a_replica_with_visible_devices_is_work(story):
@@ -273,7 +273,7 @@ def test_held_by_a_node_local_volume(story):
     wanted = {"volumeName": story.name, "resources": {"requests": {"storage": "1Gi"}}}
     story.create("PersistentVolumeClaim", "data", spec=access | wanted)
     start_cpu_pod(story, "Deployment", volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}])
-    held(story, node, "node-local volume")
+    held(story, node, f"{story.name}/data", "HeldByVolume")
 
 
 @pytest.mark.parametrize(

@@ -26,9 +26,12 @@ EXTRAS = {
     **{name: {"x-kubernetes-list-type": "atomic"} for name in ("machineSets", "machineDeployments", "nodePools")},
     "reservations": {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["name"]},
     "podSelector": {"x-kubernetes-map-type": "atomic"},
-    "matchExpressions": {"maxItems": 100},
+    "matchLabels": {"description": "Labels that the pod must have."},
+    "matchExpressions": {"description": "Requirements that its labels must all meet.", "maxItems": 100},
     "matchExpressions[]": {"required": ["key", "operator"], "x-kubernetes-validations": [OPERATOR_RULE]},
-    "operator": {"enum": ["In", "NotIn", "Exists", "DoesNotExist"]},
+    "key": {"description": "The label."},
+    "operator": {"description": "How it relates to the values.", "enum": ["In", "NotIn", "Exists", "DoesNotExist"]},
+    "values": {"description": "For In and NotIn."},
 }
 # A default in a CRD is written into every object, and OLM refuses an upgrade that adds one.
 DEFAULTED = {"minNodes", "idleTimeout", "count", "timeZone"}

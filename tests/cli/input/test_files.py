@@ -24,7 +24,7 @@ def read(tmp_path, content):
         YAML,
         YAML.encode("utf-8-sig"),
         YAML.replace("\n", "\r\n").encode("utf-16"),
-        YAML.encode("utf-16-be"),
+        ("\ufeff" + YAML).encode("utf-16-be"),
         ("# caf\xe9\n" + YAML).encode("cp1252"),
         f"---\n# nothing\n---\n{YAML}---\n...\n",
         yaml.dump({"apiVersion": "v1", "kind": "List", "items": [POD]}),

@@ -17,7 +17,10 @@ from tests.world import World, ago, document
 # Read by a decoder and left out on purpose, as they may hold a secret or serve no plan.
 LEFT_OUT = (".env.", ".managedFields.", ".annotations", ".status.message", ".template.status.", ".creationTimestamp")
 # No real object has these: its decoder shares a struct with another part.
-NOT_THERE = re.compile(r"^\.spec\.(metadata|devices\.results)|Ref\.(uid|namespace)|platform.*(Volume|Disk)\.")
+NOT_THERE = re.compile(
+    r"^\.spec\.(metadata|status)|spec\.devices\.results|allocation\.devices\.(requests|constraints)"
+    r"|Ref\.(uid|namespace)|platform.*(Volume|Disk)\."
+)
 
 
 def paths(kind, path=""):
