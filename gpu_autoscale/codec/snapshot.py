@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from gpu_autoscale.codec import kinds, node_group_apis
 from gpu_autoscale.codec.core.devices import assemble_devices
@@ -25,7 +25,11 @@ Decoded = Mapping[Kind, Iterable[Any]]  # what `decode_object` gave; a kind that
 def decode_snapshot(objects: Mapping[Kind, Iterable[Json]]) -> Snapshot:
     """What the leader would plan on: its settings and memory come from the state ConfigMap and pool status."""
     decoded = {kind: [decode_object(kind, raw) for raw in items] for kind, items in objects.items()}
-    return assemble(decoded, _state(decoded).policy, stored_memory(decoded))
+    state = _state(decoded)
+    snapshot = assemble(decoded, state.policy, stored_memory(decoded))
+    if state.gpu_settings and not decoded.get(kinds.OPERATOR_CONFIG):
+        return replace(snapshot, gpu_stack=replace(snapshot.gpu_stack, **asdict(state.gpu_settings)))
+    return snapshot
 
 
 def decode_object(kind: Kind, raw: Json) -> Any:

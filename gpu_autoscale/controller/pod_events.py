@@ -11,7 +11,7 @@ from typing import NamedTuple
 from gpu_autoscale.model.machines import ON_ITS_WAY, Machine, Stage
 from gpu_autoscale.model.plan import Event, Plan, Step, Subject, Verdict
 from gpu_autoscale.model.pods import Pod
-from gpu_autoscale.model.reasons import Reason
+from gpu_autoscale.model.reasons import Public, Reason
 from gpu_autoscale.model.reasons.pods import NodeOnItsWay, TriggeredScaleUp
 from gpu_autoscale.model.reasons.spot import SpotNodeLost
 from gpu_autoscale.model.snapshot import Snapshot
@@ -26,9 +26,9 @@ REPLACEMENT_TIMEOUT = 600  # seconds after a spot node's loss in which a new pod
 class Progress(Reason, frozen=True):
     """A NodeOnItsWay with the time that is left."""
 
-    node: NodeOnItsWay
-    seconds_left: float | None
-    first: bool
+    node: Public[NodeOnItsWay]
+    seconds_left: Public[float | None]
+    first: Public[bool]
 
     @property
     def code(self) -> str:

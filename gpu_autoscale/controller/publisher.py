@@ -37,7 +37,7 @@ class Publisher:
             self._queue.post(
                 report.name, partial(self._write_status, pools[report.name], report, plan, now, may_publish)
             )
-        state = state_to_store(snapshot.policy, plan.memory, dry_run=self._dry_run)
+        state = state_to_store(snapshot, plan.memory, dry_run=self._dry_run)
         self._queue.post(STATE, partial(self._write_state, state, may_publish))
 
     def publish_stall(self, reason: Reason, now: float, may_publish: Callable[[], bool]) -> None:

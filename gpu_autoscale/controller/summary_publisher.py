@@ -6,7 +6,6 @@ from functools import partial
 from typing import NamedTuple
 
 import structlog
-from msgspec.structs import replace
 
 from gpu_autoscale.cluster.api import Api
 from gpu_autoscale.cluster.clock import uptime
@@ -14,17 +13,18 @@ from gpu_autoscale.cluster.errors import ApiError
 from gpu_autoscale.codec.kinds import STATE
 from gpu_autoscale.codec.ours.summary import SUMMARY_NAME, encode_summary, summary_config_map, summary_text
 from gpu_autoscale.controller.write_queue import WriteQueue
-from gpu_autoscale.diagnose.tenant.summarise import summarise
+from gpu_autoscale.diagnose.tenant.summarise import summarise, with_share
 from gpu_autoscale.model.plan import Plan
 from gpu_autoscale.model.snapshot import Snapshot
-from gpu_autoscale.model.summary import PublicVerdict, Summary
+from gpu_autoscale.model.summary import Summary
 
 GAP = 1.0  # seconds between one summary and the next; the plans in between are skipped
 LONGEST_EXTRA_GAP = 3.0
 MAX_LAG = 10  # seconds by which the summary may be behind the plan before the Lease stops vouching for it
 READ_BACK_AFTER = 60  # seconds for which it is trusted that nobody has changed or deleted the ConfigMap
 WANTED_BYTES, MAX_BYTES = 200_000, 900_000  # a ConfigMap holds 1 MiB
-FEWEST_PODS = 100  # waiting pods that it has room for, however many nodes there are
+# How many waiting pods and volumes a namespace keeps, while the summary is larger than so many bytes.
+SHARES = ((500, WANTED_BYTES), (100, WANTED_BYTES), (20, WANTED_BYTES), (1, MAX_BYTES), (0, MAX_BYTES))
 
 log = structlog.get_logger()
 
@@ -74,7 +74,7 @@ class SummaryPublisher:
             self._stored, self._written = None, False
             return
         began, cpu_before = self._clock(), time.thread_time()
-        text = _within_size(summarise(snapshot, plan, now, self._lease)) if self.enabled else ""
+        text = _within_size(summarise(snapshot, plan, now, self._lease), snapshot) if self.enabled else ""
         stored, self._stored = self._read(), None  # unknown again, should the write fail
         if text != (stored.text or "") and may_publish():
             method, name = ("POST", "") if stored.text is None else ("PATCH", SUMMARY_NAME)
@@ -99,21 +99,12 @@ class SummaryPublisher:
             return _Stored(None, self._clock())
 
 
-def _about_half(verdicts: tuple[PublicVerdict, ...]) -> tuple[PublicVerdict, ...]:
-    if any(len(entry.pods) > 1 for entry in verdicts):
-        return tuple(replace(entry, pods=entry.pods[::2]) for entry in verdicts)
-    return verdicts[::2]
-
-
-def _within_size(summary: Summary) -> str:
-    """Whatever is left out makes the answers that need it "cannot tell". Empty if the nodes alone are too many."""
+def _within_size(summary: Summary, snapshot: Snapshot) -> str:
+    """The namespaces that add the most lose some, and their answers become "cannot tell". Empty if nothing helps."""
     text = encode_summary(summary)
-    if len(text) > WANTED_BYTES:
-        summary = replace(summary, volumes=())
-        text = encode_summary(summary)
-    while len(text) > WANTED_BYTES and sum(len(entry.pods) for entry in summary.verdicts) > FEWEST_PODS:
-        summary = replace(summary, verdicts=_about_half(summary.verdicts))
-        text = encode_summary(summary)
+    for share, limit in SHARES:
+        if len(text) > limit:
+            text = encode_summary(with_share(summary, snapshot, share))
     if len(text) > MAX_BYTES:
         log.warning("the summary is too large to publish", bytes=len(text))
         return ""

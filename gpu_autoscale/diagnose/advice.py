@@ -5,7 +5,7 @@ from typing import Any
 
 from gpu_autoscale.codec.kinds import HOME
 from gpu_autoscale.codec.node_group_apis import api_named
-from gpu_autoscale.diagnose.answer import Advice, act, wait
+from gpu_autoscale.diagnose.answer import Advice, act, by_admin, either, wait
 from gpu_autoscale.diagnose.handover import handover_advice, scale_machine_pool
 from gpu_autoscale.diagnose.health import for_broken_gpu, for_evicted_workload, for_pressure, for_taint
 from gpu_autoscale.diagnose.wording import PLUGIN, sentence
@@ -27,13 +27,17 @@ from gpu_autoscale.model.reasons import (
 )
 from gpu_autoscale.model.reasons.spot import SpotNodeLost
 from gpu_autoscale.model.storage import SAFE_TO_LOSE
+from gpu_autoscale.privacy.reasons import Withheld
 
 _NOTHING = wait("Nothing: it needs no help.")
 
 
 def advice_on(reason: Reason) -> Advice:
-    found = ADVICE.get(type(reason)) or act("Check the cluster's setup.", f"{PLUGIN} doctor")
-    return found if isinstance(found, Advice) else found(reason)
+    found = ADVICE.get(type(reason)) or by_admin("Check the cluster's setup.", f"{PLUGIN} doctor")
+    advice = found if isinstance(found, Advice) else found(reason)
+    if advice.needed and not advice.ask and type(reason).__module__ not in (pods.__name__, misfits.__name__):
+        return by_admin(advice.text, *advice.commands)  # it is about a pool or a node
+    return advice
 
 
 def _edit(pool: str) -> str:
@@ -45,42 +49,47 @@ def _describe(reason: machines.ProviderFailed | machines.AnotherMachineCouldGo) 
 
 
 def _provider(cause: str, *commands: str) -> Advice:
-    cures = {
-        "Quota": "Ask the cloud provider to raise the account's quota for this instance type.",
-        "Capacity": "Wait for the next try, or add a node group in another zone or of another type to the pool.",
-    }
+    commands = (*commands, f"{PLUGIN} doctor")
+    if cause == "Quota":
+        return act("Have the cloud provider raise the account's quota for this instance type.", *commands)
+    if cause == "Capacity":
+        elsewhere = "add a node group in another zone or of another type to the pool."
+        return either("Wait for the next try", elsewhere, *commands)
     if any(cause == problem.__name__ for problem in (*health.PROBLEMS, machines.GpusLost)):
-        text = "Its new nodes keep turning out unhealthy: check the driver version, the image and the root volume."
+        text = "Check the driver version, the image and the root volume: its new nodes keep turning out unhealthy."
         return act(f"{text} An edit of the pool or the node group's template ends the wait.", f"{PLUGIN} doctor")
-    return act(cures.get(cause, "Find out why its machines fail."), *commands, f"{PLUGIN} doctor")
+    return act("Find out why its machines fail.", *commands)
 
 
 def _slices(reason: misfits.OnlySlices) -> Advice:
     one = "one nvidia.com/gpu"
     if reason.profiles and not reason.selectable:
         one = MIG_PREFIX + reason.profiles[-1]
-    return act(f"Add a pool of whole GPUs: a process can use only one MIG slice. If a slice will do, ask for {one}.")
+    return by_admin(
+        f"Add a pool of whole GPUs: a process can use only one MIG slice. If a slice will do, ask for {one}."
+    )
 
 
 def _no_room(reason: misfits.NoRoom) -> Advice:
     what = {CPU: "less CPU", MEMORY: "less memory"}.get(reason.resource, f"less {reason.resource}")
     if reason.daemon_set:
         namespace, _, name = reason.daemon_set.partition("/")
-        return act(
-            f"Ask for {what}, or check the requests of DaemonSet {reason.daemon_set} and whether it must run there.",
+        return either(
+            f"Ask for {what}",
+            f"check the requests of DaemonSet {reason.daemon_set} and whether it must run there.",
             f"oc describe daemonset {name} -n {namespace}",
         )
-    return act(f"Ask for {what}, or add larger nodes. The system and DaemonSets take part of every node.")
+    return either(f"Ask for {what}", "add larger nodes. The system and DaemonSets take part of every node.")
 
 
 def _volume_elsewhere(reason: misfits.VolumeElsewhere) -> Advice:
-    cure = "Add a node group in the volume's zone to the pool, or move the data."
+    cure = "add a node group in the volume's zone to the pool."
     if reason.has is None and reason.requirement and reason.requirement.key.endswith("/zone"):
-        return act(
-            "A node group whose template names no zone can declare it in the annotation "
-            f"capacity.cluster-autoscaler.kubernetes.io/labels: {ZONE}=ZONE. {cure}"
+        cure += (
+            " One whose template names no zone can declare it in the annotation "
+            f"capacity.cluster-autoscaler.kubernetes.io/labels: {ZONE}=ZONE."
         )
-    return act(cure)
+    return either("Move the data", cure)
 
 
 def _held_by_pod(reason: machines.HeldByPod) -> Advice:
@@ -109,13 +118,13 @@ def _held_by_volume(reason: machines.HeldByVolume) -> Advice:
 
 def _no_such_resource(reason: misfits.NoSuchResource) -> Advice:
     if reason.unknown:
-        return act(
-            f"If the pool's nodes have {reason.resource}, put its amount in the GPUPool's spec.node.allocatable, or "
-            "run one node so that it is learned. Otherwise add a pool that offers it."
+        return by_admin(
+            f"Put the amount of {reason.resource} in the GPUPool's spec.node.allocatable, if its nodes have any, or "
+            "run one node so that it is learned. Otherwise it takes a pool that offers it."
         )
     if reason.offers:
-        return act(f"Ask for {' or '.join(reason.offers)}, or add a pool that offers {reason.resource}.")
-    return act(f"Set the GPU nodes up to offer {reason.resource}, add a pool that does, or stop asking for it.")
+        return either(f"Ask for {' or '.join(reason.offers)}", f"add a pool that offers {reason.resource}.")
+    return either(f"Stop asking for {reason.resource}", "set the GPU nodes up to offer it, or add a pool that does.")
 
 
 def _managed_elsewhere(reason: pools.ReplicasManagedElsewhere) -> Advice:
@@ -138,17 +147,24 @@ def _at_maximum(reason: pools.PoolAtMaximum) -> Advice:
             "See what becomes of the node that is of no use, or raise spec.maxNodes.",
             f"{PLUGIN} why pool/{reason.pool}",
         )
-    text = "Wait for a GPU pod to end, or raise spec.maxNodes." if reason.max_nodes else "Raise spec.maxNodes from 0."
-    return act(text, _edit(reason.pool))
+    if reason.max_nodes:
+        return either("Wait for a GPU pod to end", "raise spec.maxNodes.", _edit(reason.pool))
+    return act("Raise spec.maxNodes from 0.", _edit(reason.pool))
 
 
 def _capped(reason: pools.GpuCapReached | pools.CostCapReached) -> Advice:
-    text = "Wait for other work to end, or raise the scaler's cap."
+    edit = f"oc edit deployment gpu-autoscale -n {HOME}"
     if isinstance(reason, pools.GpuCapReached) and reason.adds > reason.cap:
-        text = "Raise the scaler's cap: one node alone would pass it."
-    elif isinstance(reason, pools.CostCapReached) and reason.period == "monthly":
-        text = "Raise the scaler's cap. Otherwise only a new month, or a free GPU on a running node, helps."
-    return act(text, f"oc edit deployment gpu-autoscale -n {HOME}")
+        return act("Raise the scaler's cap: one node alone would pass it.", edit)
+    if isinstance(reason, pools.CostCapReached) and reason.period == "monthly":
+        return act("Raise the scaler's cap. Otherwise only a new month, or a free GPU on a running node, helps.", edit)
+    return either("Wait for other work to end", "raise the scaler's cap.", edit)
+
+
+def _withheld(reason: Withheld) -> Advice:
+    if reason.code == pools.CostCapReached.__name__:
+        return either("Wait for a GPU on a running node", "raise the cap on cost.")
+    return by_admin(f"Run `{PLUGIN} why` on it: their answer has the details and the cure.")
 
 
 def _kept_for_minimum(reason: machines.KeptForMinimum) -> Advice:
@@ -166,16 +182,19 @@ def _failed_machines_stay(reason: machines.FailedMachinesStay) -> Advice:
 
 
 _BY_REASONS: dict[tuple[type[Reason], ...], Advice | Callable[[Any], Advice]] = {
+    (Withheld,): _withheld,
     (pods.FitsNow, pods.Nominated): wait("Wait a moment. Do not add a node."),
     (pods.NodeOnItsWay,): wait("Do not add a node. This one has room for the pod, which will start by itself."),
     (pods.NeedsNewNode, pods.TriggeredScaleUp): wait("Do not add a node. The scaler is adding one."),
     (pods.ScaleUpAdvised, pods.LearningDevices, pods.GangDoesNotFit): lambda r: advice_on(r.because),
-    (pods.NoPools,): act("Wait for a GPU pod to end, or add GPU nodes."),
-    (pods.NoPoolFits,): act("Change what the pod asks for so that one of these pools suits it, or add one that does."),
-    (pods.WiderThanEveryPool, misfits.TooWide): lambda r: act(
-        f"Ask for at most {r.has} in each pod and spread the work over several pods, or add wider nodes."
+    (pods.NoPools,): either("Wait for a GPU pod to end", "add GPU nodes."),
+    (pods.NoPoolFits,): either(
+        "Change what the pod asks for so that one of these pools suits it", "add one that does."
     ),
-    (pods.MayNotWakePool,): lambda r: act(f"Use another pool, or widen spec.wakeFor.{r.field} in the GPUPool."),
+    (pods.WiderThanEveryPool, misfits.TooWide): lambda r: either(
+        f"Ask for at most {r.has} in each pod and spread the work over several pods", "add wider nodes."
+    ),
+    (pods.MayNotWakePool,): lambda r: either("Use another pool", f"widen spec.wakeFor.{r.field} in the GPUPool."),
     (pods.SchedulerRefused,): act("Put right what the scheduler names. A changed pod or pool is tried again at once."),
     (SpotNodeLost,): wait("Nothing: a pod that is recreated gets a new node."),
     (pods.Gated,): act("Ask whoever set the gate. A new node would not help."),
@@ -198,36 +217,38 @@ _BY_REASONS: dict[tuple[type[Reason], ...], Advice | Callable[[Any], Advice]] = 
     (consolidation.MoveTimedOut, consolidation.ConsolidationFailed): act(
         "Look at the Events of the evicted pods' workloads, to see why they were not replaced."
     ),
-    (pods.PartOfNode,): act("Look at the node that it belongs to.", f"{PLUGIN} doctor"),
+    (pods.PartOfNode,): by_admin("Look at the node that it belongs to.", f"{PLUGIN} doctor"),
     (pods.Expendable,): act("Wait for a free GPU, or give it a higher PriorityClass."),
-    (pods.NotYetJudged,): lambda r: wait(f"Wait a moment. If this lasts, check that scheduler {r.scheduler} runs."),
+    (pods.NotYetJudged,): lambda r: wait(f"Wait a moment. If this lasts, scheduler {r.scheduler} may not be running."),
     (pods.TooManyPods,): act("Correct its count, or split the work."),
     (pods.GangIncomplete,): act("Find out why the rest of its pods are missing or held back."),
     (misfits.NoSuchResource,): _no_such_resource,
     (misfits.NoRoom,): _no_room,
-    (misfits.NoRoomForFraction, misfits.GpuTooSmall): act("Ask for less of a GPU, or add nodes with larger GPUs."),
-    (misfits.NoHami,): act("Give the pool's nodes the label that HAMi's device plugin selects, or ask for whole GPUs."),
-    (misfits.SetAsideForVms,): act("Add a pool whose nodes have nvidia.com/gpu.workload.config: container."),
-    (misfits.OtherVendor,): lambda r: act(f"Add a pool of {r.vendor} GPUs, or take the variable out of the pod."),
+    (misfits.NoRoomForFraction, misfits.GpuTooSmall): either("Ask for less of a GPU", "add nodes with larger GPUs."),
+    (misfits.NoHami,): either(
+        "Ask for whole GPUs", "give the pool's nodes the label that HAMi's device plugin selects."
+    ),
+    (misfits.SetAsideForVms,): by_admin("Add a pool whose nodes have nvidia.com/gpu.workload.config: container."),
+    (misfits.OtherVendor,): lambda r: either("Take the variable out of the pod", f"add a pool of {r.vendor} GPUs."),
     (misfits.TooCostlyToCheck,): lambda r: act(f"Make its {r.part} fewer or simpler."),
     (misfits.OnlySlices,): _slices,
     (misfits.OneSharePerContainer,): act("Ask for 1 in each container: two shares are no more GPU than one."),
-    (misfits.NodeCordoned, machines.Cordoned): act("Uncordon the node once whoever cordoned it has finished."),
+    (misfits.NodeCordoned, machines.Cordoned): by_admin("Uncordon the node once whoever cordoned it has finished."),
     (misfits.TaintNotTolerated,): lambda r: for_taint(r.taint),
-    (misfits.LabelMismatch,): act("Correct its nodeSelector or node affinity, or add nodes that carry the label."),
+    (misfits.LabelMismatch,): either("Correct its nodeSelector or node affinity", "add nodes that carry the label."),
     (misfits.PortTaken,): act("Use another host port, or none."),
-    (misfits.NoTopologyLabel, misfits.AffinityUnmet, misfits.AntiAffinityConflict, misfits.SpreadTooUneven): act(
-        "Loosen the pod's affinity or topology spread, or add nodes where it would be met."
+    (misfits.NoTopologyLabel, misfits.AffinityUnmet, misfits.AntiAffinityConflict, misfits.SpreadTooUneven): either(
+        "Loosen the pod's affinity or topology spread", "add nodes where it would be met."
     ),
     (misfits.VolumeElsewhere,): _volume_elsewhere,
     (misfits.VolumeInUse,): lambda r: act(f"Wait for pod {r.pod} to end, or give this one a claim of its own."),
     (misfits.VolumeNotBound,): lambda r: act(f"Find out why claim {r.claim} has no volume: its Events will say."),
     (misfits.MissingObject,): lambda r: act(f"Create {r.kind} {r.name}, or correct its name in the pod."),
     (misfits.ClaimElsewhere,): act("Make room on the node that has the claim's devices, or use a new claim."),
-    (misfits.NoDevicesKnown, misfits.SelectorNotEvaluated, misfits.DevicesPresumed): act(
+    (misfits.NoDevicesKnown, misfits.SelectorNotEvaluated, misfits.DevicesPresumed): by_admin(
         "Declare the pool's devices, with their attributes, in the GPUPool's spec.node.devices."
     ),
-    (misfits.DevicesDoNotMatch,): act("Loosen the claim's count or selectors, or add a pool with such devices."),
+    (misfits.DevicesDoNotMatch,): either("Loosen the claim's count or selectors", "add a pool with such devices."),
     (shapes.UnknownShape,): lambda r: act(f"Set {' and '.join(r.fields)} in the GPUPool, or run one node."),
     (shapes.UnknownMigLayout, shapes.UnknownSharing): act("Correct the node group's label, or the ConfigMap."),
     (pools.InvalidSpec, pools.MachineSetMissing, pools.MachineSetShared): act(
@@ -242,7 +263,7 @@ _BY_REASONS: dict[tuple[type[Reason], ...], Advice | Callable[[Any], Advice]] = 
     ),
     (pools.AdviseMode,): lambda r: act("Let the pool act: set spec.mode to GrowOnly or Scale.", _edit(r.pool)),
     (pools.PoolPaused,): lambda r: act("Resume the pool.", f"{PLUGIN} resume {r.pool}"),
-    (pools.MachineSetPaused,): act("Ask whoever paused the node group, or is moving it to Cluster API."),
+    (pools.MachineSetPaused,): act("Check with whoever paused the node group, or is moving it to Cluster API."),
     (pools.ManagedByMachineAutoscaler,): handover_advice,
     (pools.ReplicasManagedElsewhere,): _managed_elsewhere,
     (pools.ReplicasContested,): _contested,

@@ -12,7 +12,7 @@ from gpu_autoscale.codec import kinds, node_group_apis
 from gpu_autoscale.codec.cluster_api.machines import NODE_POOL
 from gpu_autoscale.codec.kinds import Kind
 from gpu_autoscale.codec.meta import format_time
-from gpu_autoscale.diagnose.answer import Answer
+from gpu_autoscale.diagnose.answer import Advice, Answer
 from gpu_autoscale.diagnose.wording import listed, sentence
 from gpu_autoscale.model.base import Frozen
 from gpu_autoscale.model.errors import UserError
@@ -90,6 +90,14 @@ class Analysis:
     def vouch_for(self, answer: Answer, pod: Pod | None = None) -> Answer:
         """An analysis that sees only part of the cluster checks each answer about waiting work here."""
         return answer
+
+    def for_reader(self, advice: Advice) -> Advice:
+        """The advice as whoever asks can follow it."""
+        return advice.for_a_team() if self.missing_rights else advice
+
+    def notes_on(self, reasons: Iterable[str]) -> list[str]:
+        """The notes for answers with these reasons."""
+        return self.notes
 
     @cached_property
     def missing_rights(self) -> list[str]:
@@ -273,7 +281,7 @@ class Analysis:
 
     def _matters(self, right: str) -> bool:
         stack = self.snapshot.gpu_stack
-        return right != f"configmaps in {stack.namespace}" or bool(stack.mig_config_map or stack.sharing_config_map)
+        return right != f"configmaps in {stack.namespace}" or bool(stack.unreadable)
 
 
 def missing_rights(forbidden: Iterable[str], pools: Iterable[Pool]) -> list[str]:

@@ -8,7 +8,7 @@ MachineAutoscaler is only ever offered for deletion when it was seen to target t
 from gpu_autoscale.codec import kinds
 from gpu_autoscale.codec.node_group_apis import api_named
 from gpu_autoscale.diagnose.analysis import Analysis
-from gpu_autoscale.diagnose.answer import Advice, act, wait
+from gpu_autoscale.diagnose.answer import Advice, act, by_admin, wait
 from gpu_autoscale.model.machines import Autoscaler, GroupKind, NodeGroupSpec
 from gpu_autoscale.model.reasons.pools import ManagedByMachineAutoscaler, hive_pool_words
 from gpu_autoscale.planner.shapes.hardware import hardware_of, has_copied_size
@@ -62,7 +62,9 @@ def handover_advice(reason: ManagedByMachineAutoscaler) -> Advice:
 def scale_machine_pool(machine_pool: str) -> Advice:
     """Hive resets a MachineSet's replicas, and on ROSA and OSD nobody may write them."""
     pool = hive_pool_words(machine_pool)
-    return act(f"Hive manages this MachineSet, so scale {pool}, or turn on its autoscaling. {WHERE_MACHINE_POOLS_ARE}")
+    return by_admin(
+        f"Scale {pool}, or turn on its autoscaling: Hive manages this MachineSet. {WHERE_MACHINE_POOLS_ARE}"
+    )
 
 
 def own_limits(node_group: NodeGroupSpec, analysis: Analysis) -> Autoscaler | None:

@@ -1,23 +1,27 @@
 """The next step for an unhealthy node, and for a taint that reports a node's state."""
 
-from gpu_autoscale.diagnose.answer import Advice, act
+from msgspec.structs import replace
+
+from gpu_autoscale.diagnose.answer import Advice, act, by_admin, either
 from gpu_autoscale.diagnose.wording import PLUGIN, toleration_for
 from gpu_autoscale.model.nodes import PRESSURE_TAINTS, Taint
 from gpu_autoscale.model.reasons.health import WorkloadBackingOff
+from gpu_autoscale.privacy.digests import HIDDEN
 
 _FOR_PRESSURE = {
     "DiskPressure": (
-        "The node's disk is full. Give its machines a larger root volume (in a MachineSet, that is volumeSize, "
-        "diskSizeGB or sizeGb in the providerSpec), or keep models and data on a PersistentVolume."
+        "Keep models and data on a PersistentVolume",
+        "give the node's machines a larger root volume (in a MachineSet, that is volumeSize, diskSizeGB or sizeGb in "
+        "the providerSpec): its disk is full.",
     ),
-    "MemoryPressure": "The node is out of memory. Set each pod's memory request to what it really uses.",
-    "PIDPressure": "The node is out of process IDs. Find the pod that starts so many processes or threads.",
+    "MemoryPressure": ("Set each pod's memory request to what it really uses", "add nodes with more memory."),
+    "PIDPressure": ("Start fewer processes and threads", "find the pod that has used up the node's process IDs."),
 }
 _PRESSURE_BY_RESOURCE = {"memory": "MemoryPressure", "pids": "PIDPressure"}
 
 
 def for_pressure(condition: str, *commands: str) -> Advice:
-    return act(_FOR_PRESSURE[condition], *commands)
+    return either(*_FOR_PRESSURE[condition], *commands)
 
 
 def for_shortage_of(resource: str) -> Advice:
@@ -26,13 +30,12 @@ def for_shortage_of(resource: str) -> Advice:
 
 
 def for_evicted_workload(reason: WorkloadBackingOff) -> Advice:
-    return act(
-        f"{for_shortage_of(reason.resource).text} A workload whose requests have changed is tried again at once."
-    )
+    advice, again = for_shortage_of(reason.resource), "A workload whose requests have changed is tried again at once."
+    return replace(advice, text=f"{advice.text} {again}", ask=f"{advice.ask} {again}")
 
 
 def for_broken_gpu(node: str) -> Advice:
-    return act(
+    return by_admin(
         "Look for Xid errors in the node's kernel log, and read its device plugin's log. A reboot may cure it. "
         "If not, the machine must be replaced.",
         f"oc adm node-logs {node} --grep=NVRM",
@@ -45,6 +48,8 @@ def for_taint(taint: Taint) -> Advice:
     if taint.key in PRESSURE_TAINTS:
         return for_pressure(PRESSURE_TAINTS[taint.key])
     if taint.reports_node_state:
-        text = f"The taint {taint.key} says that the node is not fit for work now. Wait for it to go, or mend the node."
-        return act(text, f"{PLUGIN} doctor")
+        unfit = f"The taint {taint.key} says that the node is not fit for work now. Wait for it to go"
+        return either(unfit, "mend the node.", f"{PLUGIN} doctor")
+    if HIDDEN.search(taint.key):
+        return by_admin("Say whether this project may use those nodes, and with which toleration.")
     return act(f"Add this to the pod's tolerations: {toleration_for(taint)}")

@@ -16,6 +16,7 @@ from gpu_autoscale.planner.fit.matching import tolerates
 from gpu_autoscale.planner.shapes.bring_up import is_bring_up_taint
 
 STARTING = ("", "ContainerCreating", "PodInitializing")
+_NFD = "node-feature-discovery"
 
 NFD_MISSING = Answer(
     "NfdMissing",
@@ -34,7 +35,7 @@ def nfd_is_missing(analysis: Analysis) -> bool:
     if not snapshot.nodes or _nvidia_works(analysis):
         return False
     labelled = any(key.startswith(NFD) for node in snapshot.nodes for key in node.labels)
-    return not labelled and not any(map(is_nfd, (*snapshot.daemon_sets, *snapshot.pods)))
+    return not labelled and not any(is_nfd(pod, analysis) for pod in (*snapshot.daemon_sets, *snapshot.pods))
 
 
 def operator_is_missing(analysis: Analysis) -> bool:
@@ -45,8 +46,11 @@ def operator_is_missing(analysis: Analysis) -> bool:
     return expected or any(analysis.stage_of(node) is Stage.LABELLED for node in analysis.gpu_nodes)
 
 
-def is_nfd(pod: Pod) -> bool:
-    return pod.name.startswith("nfd-") or "node-feature-discovery" in pod.name
+def is_nfd(pod: Pod, analysis: Analysis) -> bool:
+    """Anyone can give a pod such a name, so it counts only where NFD is installed."""
+    name = pod.owner.name if pod.owner else pod.name
+    at_home = analysis.snapshot.gpu_stack.is_platform(pod.namespace) or pod.namespace == _NFD
+    return at_home and (name.startswith("nfd-") or _NFD in name)
 
 
 def is_operand(pod: Pod, analysis: Analysis) -> bool:
@@ -63,7 +67,7 @@ def taint_against_nfd(taints: Sequence[Taint], labels: Labels, analysis: Analysi
     """A taint that keeps NFD's worker off a node, which then never gets the label that its driver waits for."""
     if GPU_PRESENT in labels or any(key.startswith(f"{NFD}pci-") for key in labels):
         return None
-    workers = _nfd_workers(analysis.snapshot.daemon_sets) or _nfd_workers(analysis.snapshot.pods)
+    workers = _nfd_workers(analysis.snapshot.daemon_sets, analysis) or _nfd_workers(analysis.snapshot.pods, analysis)
     blocking = [_untolerated(taints, worker.needs.tolerations) for worker in workers]
     taint = blocking[0] if blocking and all(blocking) else None
     if taint is None:
@@ -80,8 +84,8 @@ def taint_against_nfd(taints: Sequence[Taint], labels: Labels, analysis: Analysi
     )
 
 
-def _nfd_workers(pods: Iterable[Pod]) -> list[Pod]:
-    return [pod for pod in pods if is_nfd(pod) and "worker" in pod.name]
+def _nfd_workers(pods: Iterable[Pod], analysis: Analysis) -> list[Pod]:
+    return [pod for pod in pods if is_nfd(pod, analysis) and "worker" in pod.name]
 
 
 def obstacle_for(node_group: NodeGroupSpec, shape: Shape | None, analysis: Analysis) -> Answer | None:
@@ -133,13 +137,13 @@ def obstacle_on(node: Node, analysis: Analysis) -> Answer | None:
     if operator_is_missing(analysis):
         return OPERATOR_MISSING
     for pod in analysis.pods_by_node.get(node.name, ()):
-        if (is_nfd(pod) or is_operand(pod, analysis)) and (fault := fault_of(pod, analysis)):
+        if (is_nfd(pod, analysis) or is_operand(pod, analysis)) and (fault := fault_of(pod, analysis)):
             return Answer(
-                "NfdUnhealthy" if is_nfd(pod) else "GpuOperatorUnhealthy",
+                "NfdUnhealthy" if is_nfd(pod, analysis) else "GpuOperatorUnhealthy",
                 f"Node {node.name} cannot come up: pod {pod.name} is in {fault}.",
                 act("Read that pod's log. Another node would fail in the same way.", logs_command(pod)),
             )
-    if stage is Stage.JOINED and not _nfd_workers(analysis.pods_by_node.get(node.name, ())):
+    if stage is Stage.JOINED and not _nfd_workers(analysis.pods_by_node.get(node.name, ()), analysis):
         against_nfd = taint_against_nfd(node.taints, node.labels, analysis)
         if against_nfd:
             return against_nfd

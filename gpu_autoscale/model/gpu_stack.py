@@ -55,6 +55,14 @@ class KubeletTuning(Frozen, frozen=True, kw_only=True):
     pods_per_core: int = 0
 
 
+class GpuSettings(Frozen, frozen=True, kw_only=True, rename="camel"):
+    """All that is read from the operator's ConfigMaps. The fields are GpuStack's."""
+
+    mig_layouts: FrozenMap[tuple[MigRule, ...]] = EMPTY
+    sharing: FrozenMap[Sharing] = EMPTY
+    unreadable: FrozenMap[str] = EMPTY
+
+
 class GpuStack(Frozen, frozen=True, kw_only=True, cache_hash=True):
     policy: str = ""  # the ClusterPolicy's name; empty where there is none
     state: str = ""  # ready or notReady

@@ -143,11 +143,9 @@ class Summary(Public, frozen=True, kw_only=True):
     volumes: tuple[PublicVolumes, ...] = ()
     gpus: int = 0  # as the cap counts them
     max_gpus: int | None = None
-    affordable_nodes: int | None = (
-        None  # that can surely be added under the caps on cost; None if all that maxNodes allows
-    )
+    affordable_nodes: int | None = None  # that surely fit under the caps on cost; None if all that maxNodes allows
     min_pod_priority: int = 0
     refused_workloads: tuple[str, ...] = ()  # digests of those that some node group is barred to
-    avoided_labels: tuple[str, ...] = ()  # keys of pod labels that an anti-affinity selects across namespaces
+    avoided_labels: tuple[str, ...] = ()  # digests of pod labels that an anti-affinity selects across namespaces
     implied_pools: bool = False  # there is no GPUPool
     exact: bool = True  # nothing that is left out here bears on every placement

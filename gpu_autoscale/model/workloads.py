@@ -51,6 +51,7 @@ class Workload(Frozen, frozen=True, kw_only=True):
     progress_deadline: float | None = None  # Knative's, where the workload or its runtime sets one
     suspended_by: str = ""  # the field that suspends it
     stopped_by: str = ""  # the annotation that stops it
+    stop_after: str = ""  # when `reclaim` has said that it will stop it
     at_zero: bool = False  # it asks for no replica, and `parts` has one in its place
     outcome: str = ""  # Complete or Failed, once it has ended
     outcome_message: str = ""

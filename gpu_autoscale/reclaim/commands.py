@@ -4,8 +4,9 @@ import json
 import shlex
 
 from gpu_autoscale.codec.meta import format_time
+from gpu_autoscale.codec.plugin.workload_kinds import NOTEBOOK
+from gpu_autoscale.model.notebooks import STOPPED
 from gpu_autoscale.reclaim.holders import GpuHolder
-from gpu_autoscale.reclaim.notebooks import NOTEBOOK, RECLAIM, STOPPED
 
 _SCALED = ("Deployment", "StatefulSet", "ReplicaSet", "DeploymentConfig", "ReplicationController", "LeaderWorkerSet")
 _ANNOTATED = ("InferenceService", "LLMInferenceService")
@@ -32,7 +33,3 @@ def stop_command(holder: GpuHolder, now: float) -> str:
     else:
         return ""
     return shlex.join(["oc", *words, "-n", holder.namespace])
-
-
-def exempt_command(namespace: str, notebook: str) -> str:
-    return shlex.join(["oc", "annotate", f"notebook/{notebook}", f"{RECLAIM}=false", "-n", namespace])

@@ -1,19 +1,19 @@
 """Whether a workload is idle, and what is due for a Notebook. Whatever is not known counts as use."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from enum import StrEnum
 from typing import NamedTuple
 
 from gpu_autoscale.model.base import Frozen
+from gpu_autoscale.model.notebooks import NOTICE_LAPSES_AFTER
 from gpu_autoscale.model.reasons import Reason
 from gpu_autoscale.reclaim import reasons
 from gpu_autoscale.reclaim.activity import PodActivity
 from gpu_autoscale.reclaim.holders import GpuHolder
 from gpu_autoscale.reclaim.notebooks import Notebook
 
-# A notice that no run acted on for this long after it ran out may have been forgotten, and is given again.
-NOTICE_LAPSES_AFTER = 86_400
 _LONGEST_CULLER_PERIOD = 15 * 60  # it checks every minute unless told otherwise
+_ANNOTATION = "last-activity annotation"
 _FIRST_SAMPLE_DELAY = 120  # from a pod's start until DCGM names it
 
 
@@ -27,7 +27,6 @@ class Measurements(Frozen, frozen=True, kw_only=True):
     since: float  # the start of the metrics that were read
     now: float
     activity: Mapping[str, PodActivity]  # by namespace/name
-    on_shared_gpus: Collection[str]  # likewise
 
 
 class LastUse(NamedTuple):
@@ -50,15 +49,22 @@ def last_use(holder: GpuHolder, notebook: Notebook | None, measured: Measurement
     signs = [LastUse(measured.since, None), *_signs_on_gpus(holder, measured)]
     if notebook:
         signs += _signs_of_a_user(holder, notebook, measured)
+        # A crash loop looks like CPU use, and leaves gaps in the samples.
+        ran = max(measured.activity[pod.key].ran for pod in (*holder.pods, *holder.other_pods))
+        signs = [each if _stands(each.reason) else each._replace(at=min(each.at, ran)) for each in signs]
     return max(signs, key=lambda sign: sign.at)
+
+
+def _stands(sign: Reason | None) -> bool:
+    """Whether it shows use even of a Notebook that does nothing but crash."""
+    typed = isinstance(sign, reasons.NotebookInUse) and sign.sign == _ANNOTATION
+    return typed or isinstance(sign, reasons.GpuComputed | reasons.RecentlyStarted | None)
 
 
 def _signs_on_gpus(holder: GpuHolder, measured: Measurements) -> Iterator[LastUse]:
     """Of signs at the same time the first is reported, so the most telling come first."""
     for pod in holder.pods:
         activity, started = measured.activity[pod.key], pod.started or measured.now
-        if pod.key in measured.on_shared_gpus:
-            yield LastUse(measured.now, reasons.GpuShared())
         yield LastUse(activity.computed, reasons.GpuComputed(activity.computed))
         yield LastUse(activity.gpu_shared, reasons.GpuShared())
         if activity.gpu_unmeasured <= started + _FIRST_SAMPLE_DELAY:
@@ -67,10 +73,10 @@ def _signs_on_gpus(holder: GpuHolder, measured: Measurements) -> Iterator[LastUs
 
 
 def _signs_of_a_user(holder: GpuHolder, notebook: Notebook, measured: Measurements) -> Iterator[LastUse]:
-    yield LastUse(notebook.last_activity, reasons.NotebookInUse(notebook.last_activity, "last-activity annotation"))
+    yield LastUse(notebook.last_activity, reasons.NotebookInUse(notebook.last_activity, _ANNOTATION))
     # The annotation stays behind when the culler that writes it is turned off. Its other annotation shows that.
     culler_has_stopped = 0 < notebook.last_activity_check < measured.now - _LONGEST_CULLER_PERIOD
-    for pod in holder.pods:
+    for pod in (*holder.pods, *holder.other_pods):
         activity = measured.activity[pod.key]
         yield LastUse(activity.cpu_busy, reasons.NotebookInUse(activity.cpu_busy, "CPU use"))
         if not notebook.last_activity or culler_has_stopped:

@@ -26,6 +26,7 @@ _INTERMEDIATE_OWNERS = {
 }
 _WHOLE_OR_SHARED = (GPU, GPU + SHARED_SUFFIX)
 _LONGEST_CHAIN = 5  # owner references can form a loop
+_NOTEBOOK = "Notebook"
 _INFERENCE_SERVICE = "serving.kserve.io/inferenceservice"
 
 
@@ -36,7 +37,8 @@ class GpuHolder(Frozen, frozen=True, kw_only=True):
     kind: str
     name: str
     uid: str
-    pods: Sequence[Pod]
+    pods: Sequence[Pod]  # those that hold GPUs
+    other_pods: Sequence[Pod] = ()  # of a Notebook
     annotations: Labels = EMPTY  # of its pods and of the owners that were read
 
 
@@ -74,27 +76,42 @@ def read_holders(api: Api, namespace: str) -> list[GpuHolder]:
     owners = _Owners(api, namespace)
     pods: defaultdict[tuple[str, str, str, str], list[Pod]] = defaultdict(list)
     annotations: defaultdict[tuple[str, str, str, str], dict[str, str]] = defaultdict(dict)
-    for pod, meta in _gpu_pods(api, namespace):
+    for pod, meta in _live_pods(api, namespace):
         top, inherited = owners.topmost(meta)
-        if service := pod.labels.get(_INFERENCE_SERVICE):  # under Knative the chain of owners does not lead to it
+        service = pod.labels.get(_INFERENCE_SERVICE)
+        if service and top.kind != _NOTEBOOK:  # under Knative the chain of owners does not lead to it
             top = OwnerReference("InferenceService", service)
         key = (pod.namespace, top.kind, top.name, top.uid)
         pods[key].append(pod)
         annotations[key] |= inherited
-    return [
-        GpuHolder(namespace=key[0], kind=key[1], name=key[2], uid=key[3], pods=pods[key], annotations=annotations[key])
+    holders = (
+        GpuHolder(
+            namespace=key[0],
+            kind=key[1],
+            name=key[2],
+            uid=key[3],
+            pods=list(filter(_holds_gpus, pods[key])),
+            other_pods=[pod for pod in pods[key] if key[1] == _NOTEBOOK and not _holds_gpus(pod)],
+            annotations=annotations[key],
+        )
         for key in sorted(pods)
-    ]
+    )
+    return [holder for holder in holders if holder.pods]
 
 
-def _gpu_pods(api: Api, namespace: str) -> Iterator[tuple[Pod, ObjectMeta]]:
+def _holds_gpus(pod: Pod) -> bool:
+    return bool(pod.node and (gpu_requests(pod) or pod.device_claims))
+
+
+def _live_pods(api: Api, namespace: str) -> Iterator[tuple[Pod, ObjectMeta]]:
+    """Those that hold GPUs, or may be a Notebook's."""
     for raw in Listing(api, kinds.POD, namespace):
         try:
             pod: Pod = kinds.POD.decode(raw)
         except (msgspec.DecodeError, UserError):
             continue  # what cannot be read is never stopped
-        holds_its_node = pod.node and not pod.deleting and not pod.part_of_node
-        if holds_its_node and (gpu_requests(pod) or pod.device_claims):
+        may_matter = _holds_gpus(pod) or (pod.owner and pod.owner.kind == "StatefulSet")
+        if may_matter and not (pod.finished or pod.deleting or pod.part_of_node):
             yield pod, metadata_of(raw)
 
 
@@ -112,9 +129,11 @@ class _Owners:
         for _ in range(_LONGEST_CHAIN):
             if owner is None or owner.kind == "CronJob":  # suspending a CronJob leaves its Job running
                 break
+            if owner.kind == _NOTEBOOK and top.kind != "StatefulSet":  # its controller makes nothing else
+                break
             top = owner
             meta = self._of_kind(owner.kind).get(owner.uid)
-            if meta is None or meta.namespace != pod.namespace:
+            if meta is None or (meta.namespace, meta.name) != (pod.namespace, owner.name):
                 break
             annotations |= meta.annotations
             owner = meta.controller

@@ -2,23 +2,14 @@
 
 from typing import Any
 
-from gpu_autoscale.codec.kinds import Kind
+import msgspec
+
 from gpu_autoscale.codec.meta import Json, format_time, parse_time
 from gpu_autoscale.model.base import Frozen, Labels
 from gpu_autoscale.model.errors import UserError
-from gpu_autoscale.model.nodes import DOMAIN
+from gpu_autoscale.model.notebooks import NOTICE_GIVEN, STOP_AFTER, STOPPED, is_exempt
 from gpu_autoscale.reclaim.holders import metadata_of
 
-NOTEBOOK = Kind("Notebook", "kubeflow.org", ("v1",), "notebooks", optional=True)
-
-# As a label with the value "true", a namespace's consent. As an annotation with any other value, an exemption.
-RECLAIM = f"{DOMAIN}/reclaim"
-# The notebook controller copies a Notebook's annotations into its pod template, except those with "notebook" in
-# their key. These two must stay out of it: a changed template would restart the pod.
-NOTICE_GIVEN = f"{DOMAIN}/notebook-notice-given"
-STOP_AFTER = f"{DOMAIN}/notebook-stop-after"
-# The controller scales a Notebook to zero while it has this annotation. The dashboard's Start button removes it.
-STOPPED = "kubeflow-resource-stopped"
 _LAST_ACTIVITY = "notebooks.kubeflow.org/last-activity"
 _LAST_ACTIVITY_CHECK = "notebooks.kubeflow.org/last_activity_check_timestamp"
 
@@ -37,11 +28,7 @@ class Notebook(Frozen, frozen=True, kw_only=True):
     has_notice: bool = False  # even one that cannot be read
     notice_given: float = 0
     stop_after: float = 0
-
-
-def is_exempt(annotations: Labels) -> bool:
-    """Someone who wrote "no" or "False" meant to opt out."""
-    return annotations.get(RECLAIM, "true") != "true"
+    pod_template: object = None  # all that its controller makes the pod from
 
 
 def decode_notebook(raw: Json) -> Notebook:
@@ -59,6 +46,11 @@ def decode_notebook(raw: Json) -> Notebook:
         has_notice=NOTICE_GIVEN in annotations or STOP_AFTER in annotations,
         notice_given=_time(annotations, NOTICE_GIVEN),
         stop_after=_time(annotations, STOP_AFTER),
+        pod_template=(
+            msgspec.json.decode(raw).get("spec"),
+            meta.labels,
+            {key: value for key, value in annotations.items() if "notebook" not in key and "kubectl" not in key},
+        ),
     )
 
 

@@ -1,6 +1,6 @@
 """Why `reclaim` does not take a workload for idle, and what it tells a Notebook's owner."""
 
-from gpu_autoscale.model.reasons import Problem, Reason
+from gpu_autoscale.model.reasons import Own, Problem, Reason
 from gpu_autoscale.model.text import span
 
 
@@ -26,7 +26,7 @@ class GpuSamplesMissing(Reason, frozen=True):
 
 
 class GpuShared(Reason, frozen=True):
-    says = "its GPU is shared, so the samples do not tell its work from another pod's"
+    says = "its GPU is shared, and its node's GPUs were not all measured at zero, so it may have computed"
 
 
 class NotebookInUse(Reason, frozen=True):
@@ -42,10 +42,10 @@ class NotebookUseUnknown(Reason, frozen=True):
 
 
 class IdleNotebookNotice(Problem, frozen=True):
-    notebook: str
-    idle_seconds: float
-    stop_after: str
-    exempt_command: str
+    notebook: Own[str]
+    idle_seconds: Own[float]
+    stop_after: Own[str]
+    exempt_command: Own[str]
 
     def words(self, now: float) -> str:
         return (
@@ -56,14 +56,14 @@ class IdleNotebookNotice(Problem, frozen=True):
 
 
 class IdleNoticeWithdrawn(Reason, frozen=True):
-    notebook: str
-    because: str
+    notebook: Own[str]
+    because: Own[str]
     says = "notebook {notebook} will not be stopped: {because}"
 
 
 class IdleNotebookStopped(Problem, frozen=True):
-    notebook: str
-    idle_seconds: float
+    notebook: Own[str]
+    idle_seconds: Own[float]
 
     def words(self, now: float) -> str:
         return (

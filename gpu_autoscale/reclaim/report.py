@@ -15,6 +15,7 @@ class ReclaimAction(StrEnum):
     WOULD_STOP = "WouldStop"
     STOPPED = "Stopped"
     OVER_LIMIT = "OverLimit"  # this run has stopped --max-stops already
+    REFUSED = "Refused"  # a webhook would refuse the stop, or the notice would restart its pod
     FAILED = "Failed"
 
 

@@ -13,14 +13,16 @@ from gpu_autoscale.cluster.errors import ApiError
 from gpu_autoscale.cluster.listing import Listing
 from gpu_autoscale.codec import kinds
 from gpu_autoscale.codec.meta import format_time
+from gpu_autoscale.codec.plugin.workload_kinds import NOTEBOOK
 from gpu_autoscale.model.errors import UserError
+from gpu_autoscale.model.notebooks import RECLAIM, is_exempt
 from gpu_autoscale.model.text import count
 from gpu_autoscale.reclaim.activity import read_activity
 from gpu_autoscale.reclaim.commands import stop_command
 from gpu_autoscale.reclaim.decide import LastUse, Measurements, ReclaimRules, is_idle, last_use, notice_is_current
 from gpu_autoscale.reclaim.holders import GpuHolder, metadata_of, read_holders
 from gpu_autoscale.reclaim.nodes import GpuNodeFacts
-from gpu_autoscale.reclaim.notebooks import NOTEBOOK, RECLAIM, Notebook, decode_notebook, is_exempt
+from gpu_autoscale.reclaim.notebooks import Notebook, decode_notebook
 from gpu_autoscale.reclaim.report import IdleWorkload, KeptWorkload, ReclaimAction, ReclaimReport
 from gpu_autoscale.reclaim.steps import NotebookResult, NotebookSteps
 from gpu_autoscale.reclaim.writes import NotebookWriter
@@ -54,7 +56,9 @@ def reclaim(
     held = [(holder, _held_gpus(holder, facts, measured)) for holder in holders]
     # The dearest come first, because a run stops only so many.
     for holder, gpus in sorted(held, key=lambda pair: (-(pair[1].hourly_cost or 0), -pair[1].gpus)):
-        notebook = notebooks.pop(holder.uid, None)
+        notebook = (
+            notebooks.pop((holder.namespace, holder.name, holder.uid), None) if holder.kind == NOTEBOOK.name else None
+        )
         if notebook and notebook.namespace in consenting:
             result = steps.take(notebook, holder)
         else:
@@ -83,10 +87,11 @@ def reclaim(
     )
 
 
-def _read_notebooks(api: Api, namespace: str) -> tuple[dict[str, Notebook], list[str]]:
-    """By uid, and a note if they could not be read."""
+def _read_notebooks(api: Api, namespace: str) -> tuple[dict[tuple[str, str, str], Notebook], list[str]]:
+    """By namespace, name and uid, and a note if they could not be read."""
     try:
-        return {each.uid: each for each in map(decode_notebook, Listing(api, NOTEBOOK, namespace))}, []
+        found = map(decode_notebook, Listing(api, NOTEBOOK, namespace))
+        return {(each.namespace, each.name, each.uid): each for each in found}, []
     except ApiError as error:
         if error.status != 403:
             raise
@@ -103,17 +108,16 @@ def _window(notebooks: Iterable[Notebook], rules: ReclaimRules, now: int) -> Aud
 def _measure(
     api: Api, source: Prometheus, window: AuditWindow, holders: Iterable[GpuHolder], prices: Prices
 ) -> tuple[Measurements, GpuNodeFacts]:
-    pods = [pod for holder in holders for pod in holder.pods]
+    pods = [pod for holder in holders for pod in (*holder.pods, *holder.other_pods)]
     inventory = read_inventory(source, window, "", lambda: None)
-    activity = read_activity(source, inventory, pods) if pods else {}
+    facts = GpuNodeFacts.read(api, inventory, prices)
+    activity = read_activity(source, inventory, pods, facts.on_shared_gpus(pods)) if pods else {}
     if source.warnings:
         raise UserError(
             f"Prometheus gave a partial answer, which may hide work: {min(source.warnings)}.",
             "Nothing was changed. Try again later.",
         )
-    facts = GpuNodeFacts.read(api, inventory, prices)
-    shared = facts.on_shared_gpus(pods)
-    return Measurements(since=window.start, now=window.end, activity=activity, on_shared_gpus=shared), facts
+    return Measurements(since=window.start, now=window.end, activity=activity), facts
 
 
 def _consenting(api: Api, namespaces: Iterable[str]) -> set[str]:
@@ -153,7 +157,7 @@ def _held_gpus(holder: GpuHolder, facts: GpuNodeFacts, measured: Measurements) -
 
 def _idle_workload(holder: GpuHolder, held: _HeldGpus, use: LastUse, result: NotebookResult, now: int) -> IdleWorkload:
     hours, hourly = (now - use.at) / 3600, held.hourly_cost
-    only_listed = result.action in (ReclaimAction.LISTED, ReclaimAction.NO_CONSENT)
+    only_listed = result.action in (ReclaimAction.LISTED, ReclaimAction.NO_CONSENT, ReclaimAction.REFUSED)
     return IdleWorkload(
         namespace=holder.namespace,
         kind=holder.kind,

@@ -17,7 +17,7 @@ from gpu_autoscale.reclaim.decide import (
 from gpu_autoscale.reclaim.holders import GpuHolder
 from gpu_autoscale.reclaim.notebooks import Notebook
 from gpu_autoscale.reclaim.report import ReclaimAction
-from gpu_autoscale.reclaim.writes import NotebookWriter
+from gpu_autoscale.reclaim.writes import NotebookWriter, Refused
 
 ATTEMPTS = 3  # the culler rewrites a Notebook every minute, so a conflict is ordinary
 
@@ -45,6 +45,9 @@ class NotebookSteps:
         """A failed write is recorded in `errors`, and does not hold back the other Notebooks."""
         try:
             return self._take_despite_conflicts(notebook, holder)
+        except Refused as refusal:
+            use = last_use(holder, notebook, self._measured) if holder else None
+            return NotebookResult(use, ReclaimAction.REFUSED, f"only its owner can stop it: {refusal}")
         except ApiError as error:
             if error.status == 404:
                 return NotebookResult(None)

@@ -95,7 +95,8 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: gpu-autoscale-m
 subjects:
   - {kind: ServiceAccount, name: gpu-autoscale, namespace: gpu-autoscale}
 ---
-# MIG layouts and GPU sharing. If the GPU Operator lives elsewhere, see docs/install.md.
+# MIG layouts and GPU sharing. If the GPU Operator lives elsewhere, see docs/install.md. A vGPU licence token may be
+# here too, so viewers get only those settings, from the scaler's state.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -114,7 +115,6 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: gpu-autoscale-gpu-config}
 subjects:
   - {kind: ServiceAccount, name: gpu-autoscale, namespace: gpu-autoscale}
-  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: gpu-autoscale-viewers}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

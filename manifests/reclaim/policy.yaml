@@ -10,8 +10,9 @@ spec:
       - {apiGroups: [kubeflow.org], apiVersions: ["*"], resources: [notebooks], operations: [UPDATE]}
       - {apiGroups: [""], apiVersions: [v1], resources: [events], operations: [CREATE]}
   matchConditions:
+    # In any namespace, so that a kustomization that moves the CronJob does not free it.
     - name: reclaim-account
-      expression: request.userInfo.username == 'system:serviceaccount:gpu-autoscale:gpu-autoscale-reclaim'
+      expression: request.userInfo.username.matches('^system:serviceaccount:[^:]+:gpu-autoscale-reclaim$')
   variables:
     - name: isEvent
       expression: request.resource.resource == 'events'
@@ -58,10 +59,11 @@ spec:
         variables.isEvent || object.?spec == oldObject.?spec
         || (variables.stops && variables.underOpenShiftAI
           && 'notebooks.opendatahub.io/update-pending' in variables.before)
+    # Before it gives notice, it tries the stop as a dry run.
     - message: reclaim may stop only a Notebook that has had notice and is not exempt
       expression: |-
         variables.isEvent || !variables.stops || (
-          'gpu-autoscale.io/notebook-stop-after' in variables.before
+          ('gpu-autoscale.io/notebook-stop-after' in variables.before || request.dryRun)
           && variables.before[?'gpu-autoscale.io/reclaim'].orValue('true') == 'true')
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -120,4 +120,4 @@ def test_with_no_pools_the_autoscaled_machine_set_is_preferred_to_its_unused_spo
     autoscaler["spec"]["maxReplicas"] = 0
     answer = fixed.ask("why", "tune", "-n", "team")
     assert answer["message"] == "It needs a new node from MachineSet cheap."
-    assert answer["next"].startswith("Nothing scales this MachineSet.")
+    assert answer["next"].endswith("Nothing scales this MachineSet.")

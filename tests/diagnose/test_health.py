@@ -9,7 +9,7 @@ from gpu_autoscale.codec.ours.state import State, encode_state, state_to_store
 from gpu_autoscale.codec.snapshot import decode_snapshot
 from gpu_autoscale.model.health import HealthMemory
 from gpu_autoscale.model.memory import Memory
-from gpu_autoscale.model.pools import Policy
+from gpu_autoscale.model.snapshot import Snapshot
 from tests.builders import NOW
 from tests.e2e.rig.hardware import GPU
 from tests.e2e.rig.objects import GPU_TAINT
@@ -39,7 +39,7 @@ def has_no_healthy_gpu(world):
 def flaps(world):
     losses = (NOW - 900, NOW - 600, NOW - 300)
     memory = Memory(health={"gpu-1": HealthMemory(gpus=4, losses=losses, unhealthy_since=NOW - 300)})
-    stored = encode_state(state_to_store(Policy(), memory, dry_run=False))
+    stored = encode_state(state_to_store(Snapshot(), memory, dry_run=False))
     stored["metadata"]["namespace"] = "gpu-autoscale"
     world.add(stored)
 
@@ -171,7 +171,7 @@ def test_a_saved_snapshot_keeps_the_evidence_and_no_other_pod_message(tmp_path):
 
 def test_the_next_leader_reads_what_the_last_one_remembered():
     cluster = evict(reject(FakeCluster().running("a"), "a"), "a").settle()
-    stored = json.dumps(encode_state(state_to_store(Policy(), cluster.memory, dry_run=False))).encode()
+    stored = json.dumps(encode_state(state_to_store(Snapshot(), cluster.memory, dry_run=False))).encode()
     restored = decode_snapshot({kinds.STATE: [stored]}).memory
     assert restored.health["a"].rejections and restored.evictions
     assert (restored.health, restored.evictions) == (cluster.memory.health, cluster.memory.evictions)
@@ -180,6 +180,6 @@ def test_the_next_leader_reads_what_the_last_one_remembered():
 def test_only_nodes_with_symptoms_are_stored_and_the_unhealthy_ones_first():
     suspects = {f"a{number}": HealthMemory(losses=(NOW,)) for number in range(300)}
     memory = Memory(health={"fine": HealthMemory(gpus=4), **suspects, "z": HealthMemory(unhealthy_since=NOW)})
-    stored = state_to_store(Policy(), memory, dry_run=False).health
+    stored = state_to_store(Snapshot(), memory, dry_run=False).health
     assert (len(stored), "z" in stored, "fine" in stored) == (200, True, False)
-    assert state_to_store(Policy(), Memory(health={"fine": HealthMemory(gpus=4)}), dry_run=False) == State()
+    assert state_to_store(Snapshot(), Memory(health={"fine": HealthMemory(gpus=4)}), dry_run=False) == State()

@@ -80,8 +80,29 @@ def test_a_small_disk_is_judged_by_the_images_real_size_where_a_node_has_it(serv
     assert "too small" not in prepull(serving)[1]
 
 
+def test_a_private_image_goes_only_where_no_other_team_can_run_it(world):
+    for name, namespaces in {"own": ["team"], "shared": ["team", "rival"], "theirs": ["rival"]}.items():
+        world.machine_set(name, node_labels={"pool": name})
+        world.pool(name, [name], wakeFor={"namespaces": namespaces})
+
+    def refusal(*flags, image=IMAGE):
+        return world.run("init", "--prepull", image, *flags).err
+
+    spec, comments = prepull(world, "--pull-secret", "quay")
+    assert [name for name in ("own", "shared", "theirs") if f"['{name}']" in str(spec)] == ["own"]
+    assert "other teams use them too: shared" in comments
+    assert "['shared']" in str(prepull(world, "--pull-secret=quay", "--pool=shared")[0])
+    assert "['theirs']" in str(prepull(world)[0])
+    assert "kept for other teams" in refusal("-nteam", "--pull-secret=quay", "--pool=theirs")
+    internal = "image-registry.openshift-image-registry.svc:5000/{}/model"
+    assert "kept for other teams" in refusal("-nthird", image=internal.format("third"))
+    assert refusal("-nthird", image=internal.format("redhat-ods-applications")) == ""
+    world.machine_set("twin", node_labels={"pool": "own"})
+    assert "would reach other nodes" in refusal("-nteam", "--pull-secret=quay")
+
+
 def test_pull_secrets_are_named_with_a_warning(serving):
-    spec, comments = prepull(serving, "--pull-secret", "quay")
+    spec, comments = prepull(serving, "--pull-secret", "quay", "--pool", "serving")
     assert spec["imagePullSecrets"] == [{"name": "quay"}]
     assert "Warning: a private image is open to other pods" in comments
 

@@ -124,10 +124,10 @@ def test_install_change_and_uninstall_without_a_checkout(plane):
     }
 
     viewer = {"user": "someone", "groups": ["gpu-autoscale-viewers"]}
-    assert [
-        kind.resource for kind in KINDS if not may(plane, "list", kind.group, kind.plural, kind.namespace, **viewer)
-    ] == []
+    refused = [kind for kind in KINDS if not may(plane, "list", kind.group, kind.plural, kind.namespace, **viewer)]
+    assert [kind.namespace for kind in refused] == ["nvidia-gpu-operator"]
     assert not may(plane, "list", "", "configmaps", "default", **viewer)
+    assert not may(plane, "get", "", "configmaps", "nvidia-gpu-operator", **viewer)
     assert not may(plane, "list", "", "configmaps", "default")
 
     assert may(plane, "patch", "", "nodes")

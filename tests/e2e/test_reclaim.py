@@ -20,8 +20,8 @@ from gpu_autoscale.cluster.api import Api
 from gpu_autoscale.cluster.credentials import Login
 from gpu_autoscale.codec.meta import format_time
 from gpu_autoscale.model.errors import UserError
+from gpu_autoscale.model.notebooks import NOTICE_GIVEN, RECLAIM, STOP_AFTER, STOPPED
 from gpu_autoscale.reclaim.decide import ReclaimRules
-from gpu_autoscale.reclaim.notebooks import NOTICE_GIVEN, RECLAIM, STOP_AFTER, STOPPED
 from gpu_autoscale.reclaim.run import reclaim
 from tests.audit.front import front
 from tests.audit.metrics import History
@@ -30,7 +30,9 @@ from tests.e2e.rig import objects
 from tests.e2e.rig.client import Client, RequestFailed
 from tests.e2e.rig.hardware import FOUR_GPUS
 from tests.e2e.rig.scaler import COMMAND, NAME
+from tests.e2e.rig.webhooks import CONNECTIONS, PROFILE, notebook_webhooks
 from tests.tools import ROOT, binary, until
+from tests.world import run
 
 ACCOUNT, END = "gpu-autoscale-reclaim", 8.1
 LAST_ACTIVITY = "notebooks.kubeflow.org/last-activity"
@@ -212,7 +214,7 @@ def test_only_what_is_known_to_be_idle_gets_notice(team):
     assert len(team.events()) == 2
 
 
-def test_shared_gpus_are_never_idle_and_slices_go_by_their_own_metric(team):
+def test_shared_gpus_are_not_idle_on_a_node_that_is_half_measured_and_slices_go_by_their_own_metric(team):
     team.gpu_node("sliced", labels={"nvidia.com/gpu.replicas": "4"})
     team.notebook("time-sliced", node="sliced")
     team.notebook("renamed", resource="nvidia.com/gpu.shared")
@@ -233,6 +235,85 @@ def test_shared_gpus_are_never_idle_and_slices_go_by_their_own_metric(team):
         "only-the-parent": "GpuSamplesMissing",
     }
     assert team.report["idle"][0]["gpus"] == 0.14
+
+
+def test_a_time_sliced_gpu_is_idle_if_its_whole_node_was_measured_at_zero(team):
+    for node, levels in {"quiet": (0, 0), "busy": (0, between(3, 3.1, 50)), "half-seen": (0, None)}.items():
+        team.plane.create(objects.node(node, FOUR_GPUS, labels={"nvidia.com/gpu.replicas": "4"}))
+        team.node(node, 0, END, {"nvidia_com_gpu": 8}, labels={"nvidia_com_gpu_replicas": 4})
+        team.notebook(node, None, node=node)
+        for gpu, level in enumerate(levels):
+            team.gpus(node, [gpu], 0, END, level)
+    team.notebook("typing", None, node="quiet", cpu=between(3, 3.01, 0.5))
+    assert team.run(4) == {
+        "quiet": "NoticeGiven",
+        "busy": "GpuShared",
+        "half-seen": "GpuShared",
+        "typing": "NotebookInUse",
+    }
+
+
+def test_a_notebook_that_only_crashes_is_idle(team):
+    def every_six_minutes(hours):
+        return (hours * 10) // 1
+
+    for name, container, restarts in [
+        ("crashing", "crashing", every_six_minutes),
+        ("sidecar", "oauth-proxy", every_six_minutes),
+        ("recovered", "recovered", lambda hours: every_six_minutes(hours.clip(max=3.7))),
+        ("ran-a-while", "ran-a-while", lambda hours: every_six_minutes(hours - (hours - 3).clip(0, 0.3))),
+    ]:
+        team.notebook(name, None, cpu=1)
+        labels = {"namespace": team.name, "pod": f"{name}-0", "container": container}
+        team.add("kube_pod_container_status_restarts_total", labels, 0, END, restarts)
+    assert [name for name, said in team.run(4).items() if said == "NoticeGiven"] == ["crashing"]
+
+
+def test_a_notebook_is_judged_by_its_own_live_pods(team):
+    team.notebook("busy", 90, labels={"serving.kserve.io/inferenceservice": "llm"})
+    busy = team.plane.get("Notebook", "busy", team.name)
+    team.holder("forged-0", owner=busy | {"kind": "Helper", "metadata": busy["metadata"] | {"name": "helper"}})
+    team.holder("direct-0", owner=busy)
+    team.notebook("on-cpu", None, gpus=0, cpu=1)
+    team.holder("on-cpu-1", owner=team.plane.get("StatefulSet", "on-cpu", team.name))
+    team.notebook("idle")
+    team.holder("idle-1", None, owner=team.plane.get("StatefulSet", "idle", team.name) | {"kind": "StatefulSet"})
+    team.plane.patch("Pod", "idle-1", {"status": {"phase": "Failed"}}, team.name, "status")
+    said = team.run(4)
+    assert (said["busy"], said["on-cpu"], said["idle"]) == ("GpuComputed", "NotebookInUse", "NoticeGiven")
+
+
+@pytest.mark.parametrize("administrator", [False, True], ids=["the CronJob", "an administrator"])
+def test_a_notice_never_changes_a_pod_and_none_is_given_where_the_stop_would_be_refused(team, administrator):
+    profiles = {name: {"gpu": "a10g"} for name in ("same", "changed", "changes-later")}
+    if administrator:
+        team.kubeconfig = team.plane.admin
+    with notebook_webhooks(team.plane, team.name, profiles):
+        for name in profiles:
+            team.notebook(name, between(3.2, 3.3, 80 * (name == "changes-later")), annotations={PROFILE: name})
+        team.notebook("connected", annotations={CONNECTIONS: "s3"})
+        profiles["changed"] = {"gpu": "h100"}
+        connected = "NoticeGiven" if administrator else "Refused"
+        given = dict.fromkeys(("same", "changes-later"), "NoticeGiven")
+        assert team.run(3) == given | {"changed": "Refused", "connected": connected}
+        assert len(team.events()) == 2 + administrator
+        for each in team.report["idle"]:
+            assert each["stopCommand"].startswith("oc annotate notebook/") == (each["action"] == "Refused")
+        profiles["changes-later"] = {"gpu": "h100"}
+        assert team.run(3.5)["changes-later"] == team.run(3.6)["changes-later"] == "GpuComputed"
+        assert team.events().count("IdleNoticeWithdrawn") == 1
+        assert team.run(4)["same"] == "Stopped"
+        for name in profiles:
+            assert team.plane.get("Notebook", name, team.name)["spec"]["template"]["nodeSelector"] == {"gpu": "a10g"}
+
+
+def test_why_tells_the_owner_of_a_pending_stop(team):
+    team.notebook("ada", labels={"notebook-name": "ada"})
+    team.run(3)
+    answer = run("why", "ada-0", "-n", team.name, "-ojson", f"--kubeconfig={team.plane.admin}").json
+    assert (answer["reason"], format_time(team.time(4)) in answer["message"]) == ("IdleNotebookNotice", True)
+    team.plane.kubectl(*shlex.split(answer["commands"][0])[1:])
+    assert run("why", "ada-0", "-n", team.name, f"--kubeconfig={team.plane.admin}").status == 0
 
 
 def test_use_withdraws_the_notice_even_between_two_runs(team):
@@ -332,7 +413,7 @@ def test_the_policy_confines_the_account_to_its_annotations(team):
         ("noticed", stop, ""),
         ("workbench", annotated(**{UPDATE_PENDING: "image"}), ""),
         ("outdated", stop | new_spec, ""),
-        ("fresh", stop, "had notice"),
+        ("fresh", stop, ""),  # as a dry run
         ("exempt", stop, "not exempt"),
         ("exempt", annotated(**{RECLAIM: None}), "no annotation"),
         ("stopped", annotated(**{STOPPED: None}), "may not start"),
@@ -347,6 +428,8 @@ def test_the_policy_confines_the_account_to_its_annotations(team):
         answer = refusal(team.account, team.name, name, patch)
         assert said in answer if said else answer == "", (name, patch, answer)
     assert refusal(team.plane, team.name, "fresh", new_spec) == ""
+    with pytest.raises(RequestFailed, match="had notice"):
+        team.account.patch("Notebook", "fresh", stop, team.name)
     event = {"metadata": {"name": "e"}, "involvedObject": {"namespace": team.name}, "reason": "Other"}
     with pytest.raises(RequestFailed, match="its own Events"):
         team.account.call("POST", f"/api/v1/namespaces/{team.name}/events", event)

@@ -3,7 +3,7 @@
 import re
 import textwrap
 from itertools import groupby
-from typing import get_args, get_origin
+from typing import Annotated, get_args, get_origin
 
 import click
 import msgspec
@@ -33,6 +33,7 @@ class Elided(Reason, frozen=True):
 
 def sample(kind, name=""):
     """A value of this type that shows where the real one goes."""
+    kind = get_args(kind)[0] if get_origin(kind) is Annotated else kind
     if name in SAMPLES and isinstance(SAMPLES[name], get_args(kind) or kind):
         return SAMPLES[name]
     if kind is GroupRef:

@@ -5,11 +5,12 @@ import shlex
 import pytest
 from msgspec.structs import replace
 
+from gpu_autoscale.model.notebooks import NOTICE_GIVEN, STOP_AFTER, is_exempt
 from gpu_autoscale.reclaim.activity import PodActivity
 from gpu_autoscale.reclaim.commands import stop_command
 from gpu_autoscale.reclaim.decide import LastUse, Measurements, ReclaimRules, is_idle, last_use, next_step
 from gpu_autoscale.reclaim.holders import GpuHolder
-from gpu_autoscale.reclaim.notebooks import NOTICE_GIVEN, STOP_AFTER, Notebook, is_exempt
+from gpu_autoscale.reclaim.notebooks import Notebook
 from tests.builders import NOW, pod
 
 HOUR = 3600
@@ -54,7 +55,7 @@ def test_last_activity_is_believed_only_while_the_culler_keeps_it_up(annotations
     running = pod("ada-0", node="gpu", started=NOW - 9 * HOUR)
     holder = GpuHolder(namespace="team", kind="Notebook", name="ada", uid="1", pods=[running])
     activity = {running.key: PodActivity(cpu_unmeasured=cpu_unmeasured)}
-    measured = Measurements(since=NOW - 2 * HOUR, now=NOW, activity=activity, on_shared_gpus=())
+    measured = Measurements(since=NOW - 2 * HOUR, now=NOW, activity=activity)
     assert is_idle(last_use(holder, replace(NOTEBOOK, **annotations), measured), RULES, NOW) is idle
 
 

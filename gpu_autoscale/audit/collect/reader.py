@@ -34,9 +34,9 @@ class DayReader:
     def latest(self, metric: str, *matchers: str) -> list[InstantSample]:
         return self.instant(queries.latest(metric, self.length + MARGIN, *matchers))
 
-    def samples(self, query: str) -> list[Samples]:
+    def samples(self, query: str, margin: int = MARGIN) -> list[Samples]:
         """Minute by minute, from a little before the day until a little after."""
-        return self._source.history(query, self._window, range(self.day.start - MARGIN, self.day.stop + MARGIN))
+        return self._source.history(query, self._window, range(self.day.start - margin, self.day.stop + margin))
 
     def traces(self, query: str) -> list[tuple[Labels, MinuteSeries]]:
         answer = self.samples(query)

@@ -26,7 +26,7 @@ def command(source: options.ReadOptions, output: str | None, files: tuple[str, .
     from gpu_autoscale.diagnose.fit.placement import fit
     from gpu_autoscale.diagnose.fit.report import FitReport, FitVerdict
     from gpu_autoscale.diagnose.tenant import fit as tenant
-    from gpu_autoscale.diagnose.tenant.analysis import summary_note
+    from gpu_autoscale.diagnose.tenant.analysis import summary_notes
     from gpu_autoscale.model.errors import UserError
     from gpu_autoscale.model.quantities import MIB
 
@@ -48,7 +48,7 @@ def command(source: options.ReadOptions, output: str | None, files: tuple[str, .
     workloads, notes = objects.to_place(namespace, reading.related()), list(analysis.notes)
     if reading.summary:
         fits = tenant.fit(workloads, analysis, reading.summary, namespace, gpu_memory)
-        notes = [summary_note(namespace)]
+        notes = summary_notes(namespace, (each.verdict for each in fits))
     elif reading.summary_trouble:
         fits = tenant.cannot_tell(workloads, analysis, reading.summary_trouble)
     else:

@@ -50,4 +50,4 @@ def command(source: options.ReadOptions, output: str | None, file: str | None, b
     if reading.forbidden:
         note(f"Left out, as this account may not list them: {', '.join(reading.forbidden)}.")
     if bundle:
-        note("Logs and events are as their programs wrote them. Read them before you share the bundle.")
+        note("What looks like a credential was taken out of the logs and events. Read them before you share them.")

@@ -21,13 +21,15 @@ def command(source: options.ReadOptions, output: str | None, subject: tuple[str,
     from gpu_autoscale.cli.input.cluster import read
     from gpu_autoscale.cli.views.why import show, show_all
     from gpu_autoscale.codec.plugin.evidence import KUEUE
-    from gpu_autoscale.codec.plugin.workload_kinds import needed_to_explain
+    from gpu_autoscale.codec.plugin.workload_kinds import NOTEBOOK, needed_to_explain
     from gpu_autoscale.diagnose.tenant.waiting import WaitingAnalysis
     from gpu_autoscale.diagnose.why.subjects import NODE, POOL, ask_about, ask_about_all, parse_subject
 
     text = "/".join(subject)
     kind, name = parse_subject(text) if subject else ("Pod", "")
     owners = [] if kind in ("Pod", NODE, POOL) else needed_to_explain(text.partition("/")[0])
+    if kind == "Pod" and subject:
+        owners = [NOTEBOOK]  # for a pending stop
     about_work = kind not in (NODE, POOL)
     reading = read(source, (*KUEUE, *owners), history=about_work, namespaces=(), summary=about_work)
     analysis = reading.analyse(pod_states=True)

@@ -22,10 +22,9 @@ from gpu_autoscale.diagnose.operators import fault_of, is_nfd, is_operand
 from gpu_autoscale.model.errors import UserError
 from gpu_autoscale.model.machines import Stage
 from gpu_autoscale.model.pods import Pod
+from gpu_autoscale.privacy.secrets import redacted
 
 LOG_LINES, MOST_LOGS = 2000, 60
-_MACHINE_API_PODS = ("machine-api-controllers", "cluster-autoscaler")
-_TOKENS = re.compile(r"sha256~[\w-]{20,}|eyJ[\w-]{10,}\.[\w-]{10,}\.[\w-]*|(?<=Bearer )[\w.~+/=-]{8,}")
 
 
 def snapshot_file(reading: Reading, *, as_yaml: bool = False) -> bytes:
@@ -73,30 +72,31 @@ def bundle(snapshot: bytes, reading: Reading, oc: Oc, scaler_namespace: str) -> 
         archive.writestr(BUNDLED_SNAPSHOT, snapshot)
         for name, fetched in [(name, threads.submit(fetch)) for name, fetch in fetches.items()]:
             try:
-                archive.writestr(name, _TOKENS.sub("[token]", fetched.result()))
+                archive.writestr(name, redacted(fetched.result()))
             except UserError as error:
                 missing.append(f"{name}: {error}\n")
         if missing:
-            archive.writestr("missing.txt", "".join(missing))
+            archive.writestr("missing.txt", redacted("".join(missing)))
             output.note(f"{len(missing)} of {len(fetches)} logs and event lists could not be read: see missing.txt.")
     return buffer.getvalue()
 
 
 def _pods_to_log(analysis: Analysis, scaler_namespace: str) -> list[Pod]:
     """The controllers, and the per-node pods of GPU nodes, those in trouble first."""
-    gpu_nodes = {node.name: analysis.stage_of(node) is Stage.USABLE for node in analysis.gpu_nodes}
-    pods = [
-        pod
-        for pod in analysis.snapshot.pods
-        if pod.node
-        and (pod.node in gpu_nodes or not pod.part_of_node)
-        and (
-            pod.namespace == scaler_namespace
-            or is_nfd(pod)
-            or is_operand(pod, analysis)
-            or (pod.namespace == kinds.MACHINE_API and pod.name.startswith(_MACHINE_API_PODS))
-        )
-    ]
-    return sorted(pods, key=lambda pod: (pod.part_of_node, not fault_of(pod, analysis), gpu_nodes.get(pod.node, True)))[
-        :MOST_LOGS
-    ]
+    usable = {node.name: analysis.stage_of(node) is Stage.USABLE for node in analysis.gpu_nodes}
+    # By namespace, how the names of their owners start. Other work may share a namespace with them.
+    owners = {
+        scaler_namespace: ("gpu-autoscale",),
+        kinds.MACHINE_API: ("machine-api-controllers", "cluster-autoscaler"),
+    }
+
+    def is_wanted(pod: Pod) -> bool:
+        if not (pod.node and pod.owner) or (pod.part_of_node and pod.node not in usable):
+            return False
+        if is_operand(pod, analysis) and (pod.part_of_node or pod.owner.name.startswith("gpu-operator")):
+            return True
+        return is_nfd(pod, analysis) or pod.owner.name.startswith(owners.get(pod.namespace, ()))
+
+    pods = list(filter(is_wanted, analysis.snapshot.pods))
+    pods.sort(key=lambda pod: (pod.part_of_node, not fault_of(pod, analysis), usable.get(pod.node, True)))
+    return pods[:MOST_LOGS]

@@ -7,6 +7,7 @@ from gpu_autoscale.codec.meta import format_time
 from gpu_autoscale.codec.ours.pools import API_VERSION
 from gpu_autoscale.model.plan import Event
 from gpu_autoscale.model.text import one_line
+from gpu_autoscale.privacy.reasons import public_words
 
 COMPONENT = "gpu-autoscale"
 _LONGEST_MESSAGE = 2000
@@ -23,7 +24,9 @@ def encode_event(event: Event, now: float, *, standing: bool, topic: str = "") -
     A `standing` event describes a lasting state. Its name leaves out the time, so a new leader does not repeat it.
     Where its message changes with time too, a `topic` stands in for that.
     """
-    subject, message, stamp = event.subject, one_line(event.reason.words(now))[:_LONGEST_MESSAGE], format_time(now)
+    subject, reason = event.subject, event.reason
+    words = public_words(reason, subject.namespace, now) if subject.namespace else reason.words(now)
+    message, stamp = one_line(words)[:_LONGEST_MESSAGE], format_time(now)
     content = (subject.kind, subject.name, subject.uid, event.reason.code, topic or message, "" if standing else stamp)
     digest = hashlib.sha256(repr(content).encode()).hexdigest()[:16]
     return {

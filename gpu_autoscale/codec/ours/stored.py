@@ -35,4 +35,4 @@ def from_stored(data: Any, struct: type[Stored]) -> Stored:
 
 def _frozen_map(map_type: Any, data: Any) -> FrozenMap[Any]:
     [value_type] = get_args(map_type)
-    return FrozenMap(msgspec.convert(data, dict[str, value_type]))  # type: ignore[valid-type]
+    return FrozenMap(msgspec.convert(data, dict[str, value_type], dec_hook=_frozen_map))  # type: ignore[valid-type]

@@ -25,8 +25,9 @@ def _served(kind: WorkloadKind) -> Kind:
 
 SERVED = {kind: _served(kind) for kind in WORKLOAD_KINDS if kind.name != "Pod"}
 WORKLOADS = tuple(SERVED.values())
-JOB, REPLICA_SET = (
-    next(each for each in WORKLOADS if each.resource == name) for name in ("jobs.batch", "replicasets.apps")
+JOB, REPLICA_SET, NOTEBOOK = (
+    next(each for each in WORKLOADS if each.resource == name)
+    for name in ("jobs.batch", "replicasets.apps", "notebooks.kubeflow.org")
 )
 
 RESOURCE_QUOTA = Kind("ResourceQuota", "", ("v1",), "resourcequotas", decode_resource_quota)

@@ -11,13 +11,14 @@ from gpu_autoscale.codec.workloads.kinds import workload_kind_of
 from gpu_autoscale.codec.workloads.manifest import Object, Related, Replicas, WorkloadManifest, at, merged
 from gpu_autoscale.model.base import FrozenMap
 from gpu_autoscale.model.errors import UserError
+from gpu_autoscale.model.notebooks import STOP_AFTER, STOPPED, is_exempt
 from gpu_autoscale.model.pods import Owner
 from gpu_autoscale.model.quantities import parse_duration
 from gpu_autoscale.model.queues import QUEUE_LABEL
 from gpu_autoscale.model.workloads import Container, Part, Workload
 
 PROGRESS_DEADLINE = "serving.knative.dev/progress-deadline"
-KSERVE_STOP, NOTEBOOK_STOP = "serving.kserve.io/stop", "kubeflow-resource-stopped"
+KSERVE_STOP = "serving.kserve.io/stop"
 _OUTCOMES = {"Complete": "Complete", "Completed": "Complete", "Succeeded": "Complete", "Failed": "Failed"}
 
 
@@ -47,7 +48,7 @@ def decode_workload(found: Object, namespace: str, related: Related) -> Workload
 
 def _with_state(workload: Workload, found: Object) -> Workload:
     labels, annotations = (at(found, f"metadata.{key}") or {} for key in ("labels", "annotations"))
-    stopped_by = NOTEBOOK_STOP if NOTEBOOK_STOP in annotations else ""
+    stopped_by = STOPPED if STOPPED in annotations else ""
     if str(annotations.get(KSERVE_STOP)).lower() == "true":
         stopped_by = KSERVE_STOP
     outcome, message = _outcome(at(found, "status") or {})
@@ -58,6 +59,7 @@ def _with_state(workload: Workload, found: Object) -> Workload:
         queue=str(labels.get(QUEUE_LABEL, "")),
         suspended_by=next((path for path in ("spec.suspend", "spec.runPolicy.suspend") if at(found, path) is True), ""),
         stopped_by=stopped_by,
+        stop_after="" if stopped_by or is_exempt(annotations) else str(annotations.get(STOP_AFTER, "")),
         outcome=outcome,
         outcome_message=message,
     )

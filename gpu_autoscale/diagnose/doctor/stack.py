@@ -39,7 +39,7 @@ def missing_operators(analysis: Analysis) -> Iterator[Finding]:
 def unhealthy_operators(analysis: Analysis) -> Iterator[Finding]:
     pods = analysis.snapshot.pods
     for code, name, own in (
-        ("NfdUnhealthy", "NFD", [pod for pod in pods if operators.is_nfd(pod)]),
+        ("NfdUnhealthy", "NFD", [pod for pod in pods if operators.is_nfd(pod, analysis)]),
         ("GpuOperatorUnhealthy", "the GPU Operator", [pod for pod in pods if operators.is_operand(pod, analysis)]),
     ):
         if failing := [(pod, fault) for pod in own if (fault := operators.fault_of(pod, analysis))]:

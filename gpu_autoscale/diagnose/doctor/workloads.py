@@ -83,7 +83,9 @@ def pods_without_gpus(analysis: Analysis) -> Iterator[Finding]:
         return  # every node has GPUs, so such pods have nowhere else to go
     for node in analysis.gpu_nodes:
         pods = [pod for pod in analysis.pods_by_node.get(node.name, ()) if not (pod.part_of_node or pod.deleting)]
-        if others := [p.key for p in pods if not (analysis.fitter.gpus_of(p) or is_nfd(p) or is_operand(p, analysis))]:
+        if others := [
+            p.key for p in pods if not (analysis.fitter.gpus_of(p) or is_nfd(p, analysis) or is_operand(p, analysis))
+        ]:
             tainted = any(taint.effect != "PreferNoSchedule" and not taint.ours for taint in node.taints)
             yield Finding(
                 "PodsWithoutGpus",

@@ -218,7 +218,7 @@ def _explained(verdict: Verdict, analysis: Analysis) -> tuple[str, str]:
         cause = "there is no node" if isinstance(verdict.reason, pods.NoPools) else verdict.reason.words(analysis.now)
         return sentence(f"a pod that uses no GPU fits no node: {cause}"), ""
     answer = why_waiting(replace(verdict, is_demand=True), analysis)
-    return answer.message, answer.advice.text
+    return answer.message, analysis.for_reader(answer.advice).text
 
 
 def _starts(blank: Fit, result: what_if.WhatIf) -> Fit:
@@ -249,7 +249,7 @@ def _starts(blank: Fit, result: what_if.WhatIf) -> Fit:
         nodes=nodes,
         node_groups=sets,
         seconds_to_start=seconds,
-        next=f"{advised} {answer.advice.text}".strip() if answer.advice.needed else "",
+        next=f"{advised} {analysis.for_reader(answer.advice).text}".strip() if answer.advice.needed else "",
     )
 
 

@@ -11,6 +11,7 @@ from gpu_autoscale.model.errors import UserError
 from gpu_autoscale.model.machines import NodeGroupSpec
 from gpu_autoscale.model.nodes import DOMAIN, Taint
 from gpu_autoscale.model.pods import Toleration
+from gpu_autoscale.model.pools import Pool
 from gpu_autoscale.model.quantities import DISK, GIB
 from gpu_autoscale.planner.fit.matching import tolerates
 from gpu_autoscale.planner.shapes.bring_up import is_bring_up_taint
@@ -28,6 +29,7 @@ ASSUMED_IMAGE_SIZE = 20 * GIB  # of a serving or training image that no node has
 SYSTEM_IMAGES_SIZE = 30 * GIB  # a guess at the operating system, OpenShift's own images and the GPU Operator's
 GARBAGE_COLLECTED_ABOVE = 0.85  # of the disk: the kubelet's default imageGCHighThresholdPercent
 _INTERNAL_REGISTRY = "image-registry.openshift-image-registry.svc"
+_SHARED_PROJECTS = frozenset(("openshift", "redhat-ods-applications", "opendatahub"))
 _ON_EVERY_WORKER = ("node-role.kubernetes.io/worker", "kubernetes.io/os", "kubernetes.io/arch")
 _TAINTS_WHILE_JOINING = (
     Taint("node.kubernetes.io/not-ready"),
@@ -35,18 +37,28 @@ _TAINTS_WHILE_JOINING = (
 )
 # The DaemonSet controller adds tolerations for taints of this prefix, such as that of a cordon.
 _KUBERNETES_TAINTS = "node.kubernetes.io/"
+_OPEN = "any pod there could run a private image without credentials"
 
 
 class PrepullRequest(NamedTuple):
     namespace: str
     images: Sequence[str]
     pull_secrets: Sequence[str] = ()
-    pools: Sequence[str] = ()  # all of them when empty
+    pools: Sequence[str] = ()  # when empty, all that may have the images
+
+    @property
+    def private(self) -> bool:
+        """The internal registry shows a project's images only to that project, unless it is one of the shared ones."""
+        projects = (image.split("/")[1:2] for image in self.images if image.startswith(_INTERNAL_REGISTRY))
+        return bool(self.pull_secrets) or any(not _SHARED_PROJECTS.issuperset(project) for project in projects)
 
 
 def prepull_for(request: PrepullRequest, analysis: Analysis, image_sizes: Mapping[str, int]) -> Proposal:
     """`image_sizes` has those of the images that some node holds."""
-    pool_of = _node_groups(request, analysis)
+    pools, shared = _pools(request, analysis)
+    pool_of = {name: pool.name for pool in pools for name in pool.node_groups if name in analysis.node_groups}
+    if not pool_of:
+        raise UserError("There is no GPU MachineSet to pull images for.", "Create one; it may have 0 replicas.")
     selectors = {name: _selector(analysis.node_groups[name]) for name in pool_of}
     unselectable = [name for name, labels in selectors.items() if not labels.keys() - set(_ON_EVERY_WORKER)]
     selectors = {name: labels for name, labels in selectors.items() if name not in unselectable}
@@ -54,6 +66,11 @@ def prepull_for(request: PrepullRequest, analysis: Analysis, image_sizes: Mappin
         cause = f"Nothing tells the new nodes of {listed(unselectable)} from any other before their driver is up."
         raise UserError(cause, _label_advice(unselectable[0], pool_of, analysis))
     tolerations = _tolerations(list(selectors), analysis)
+    elsewhere = list(_other_matches(selectors, tolerations, pool_of, analysis))
+    if elsewhere and request.private:
+        raise UserError(
+            f"The images would reach other nodes too, and {_OPEN}.", " ".join(elsewhere).replace("Warning: ", "")
+        )
     remarks = [
         f"Pulls {listed(request.images, most=len(request.images))} on each node of "
         f"{listed(dict.fromkeys(pool_of[name] for name in selectors))}, from the moment it joins.",
@@ -65,7 +82,8 @@ def prepull_for(request: PrepullRequest, analysis: Analysis, image_sizes: Mappin
             f"type to select its nodes by. {_label_advice(name, pool_of, analysis)}"
             for name in unselectable
         ),
-        *_other_matches(selectors, tolerations, pool_of, analysis),
+        *([f"Left out, as other teams use them too: {listed(shared)}. Name one with --pool."] if shared else []),
+        *elsewhere,
         *_small_disks(request.images, list(selectors), image_sizes, analysis),
         *_about_access(request),
     ]
@@ -74,19 +92,24 @@ def prepull_for(request: PrepullRequest, analysis: Analysis, image_sizes: Mappin
     return Proposal(_daemon_set(request, list(selectors.values()), tolerations), tuple(remarks))
 
 
-def _node_groups(request: PrepullRequest, analysis: Analysis) -> dict[str, str]:
-    """Those that exist, each with its pool."""
+def _pools(request: PrepullRequest, analysis: Analysis) -> tuple[list[Pool], list[str]]:
+    """Those to pull on, and the names of those that a private image is kept from because other teams use them too."""
     if unknown := [name for name in request.pools if name not in analysis.pools]:
         raise UserError(f"There is no pool {listed(unknown, 'or')}.", "See `oc get gpupools`.")
-    found = {
-        name: pool.name
-        for pool in analysis.pools.values()
-        for name in pool.node_groups
-        if name in analysis.node_groups and (not request.pools or pool.name in request.pools)
-    }
-    if not found:
-        raise UserError("There is no GPU MachineSet to pull images for.", "Create one; it may have 0 replicas.")
-    return found
+    pools = [pool for pool in analysis.pools.values() if not request.pools or pool.name in request.pools]
+    if not (request.private and pools):
+        return pools, []
+    team = request.namespace
+    closed = [pool.name for pool in pools if pool.namespaces and team not in pool.namespaces]
+    if closed and (request.pools or len(closed) == len(pools)):
+        cause = f"Pool {listed(closed)} is kept for other teams, and {_OPEN}."
+        raise UserError(cause, f"Use a pool whose spec.wakeFor.namespaces has {team}.")
+    own = pools if request.pools else [pool for pool in pools if set(pool.namespaces) == {team}]
+    shared = [pool.name for pool in pools if pool not in own and pool.name not in closed]
+    if not own:
+        cause = f"Other teams use pool {listed(shared)} too, and {_OPEN}."
+        raise UserError(cause, "If they may all read it, name the pool with --pool.")
+    return own, shared
 
 
 def _selector(node_group: NodeGroupSpec) -> Labels:
@@ -176,7 +199,7 @@ def _about_access(request: PrepullRequest) -> Iterator[str]:
         "any pod on the node can run it without credentials once it is there. The kubelet checks them again only from "
         "Kubernetes 1.35. Pre-pull it only on pools whose users may all read it."
     )
-    if request.pull_secrets or any(image.startswith(_INTERNAL_REGISTRY) for image in request.images):
+    if request.private:
         yield f"Warning: a private image is open to other pods: {exposure}"
     else:
         yield f"If an image is private, {exposure}"

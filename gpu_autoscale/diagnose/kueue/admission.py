@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from gpu_autoscale.codec.batch.kueue_config import CONFIG_NAME
 from gpu_autoscale.codec.plugin import evidence
 from gpu_autoscale.diagnose.analysis import Analysis
-from gpu_autoscale.diagnose.answer import Answer, act, wait
+from gpu_autoscale.diagnose.answer import Answer, act, by_admin, either, wait
 from gpu_autoscale.diagnose.kueue import topology
 from gpu_autoscale.diagnose.kueue.quota import FlavorResource, QuotaTree, chargeable
 from gpu_autoscale.diagnose.wording import listed, sentence, taint_words, toleration_for
@@ -52,7 +52,7 @@ class KueueRules:
         queue = queues.cluster_queues.get(local.cluster_queue)
         if queue is None and queues.cluster_queues:
             message = f"LocalQueue {name} points to ClusterQueue {local.cluster_queue}, which does not exist."
-            return Answer("QueueMissing", message, act("Create that ClusterQueue, or use another LocalQueue."))
+            return Answer("QueueMissing", message, either("Use another LocalQueue", "create that ClusterQueue."))
         return queue and (self.inactive(queue) or queue)
 
     def inactive(self, queue: ClusterQueue) -> Answer | None:
@@ -64,7 +64,7 @@ class KueueRules:
             why = "its cohorts are each other's parents"
         if not why:
             return None
-        advice = act("Put the queue right.", f"oc describe clusterqueue {queue.name}")
+        advice = by_admin("Put the queue right.", f"oc describe clusterqueue {queue.name}")
         return Answer("QueueInactive", sentence(f"ClusterQueue {queue.name} admits nothing: {why}"), advice)
 
     def shuts_out(self, queue: ClusterQueue, namespace: str) -> Answer | None:

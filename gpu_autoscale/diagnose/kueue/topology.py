@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from gpu_autoscale.diagnose.analysis import Analysis
-from gpu_autoscale.diagnose.answer import Answer, act, wait
+from gpu_autoscale.diagnose.answer import Answer, by_admin, wait
 from gpu_autoscale.model.base import FrozenMap
 from gpu_autoscale.model.machines import ON_ITS_WAY
 from gpu_autoscale.model.pods import Pod
@@ -80,7 +80,7 @@ def no_room(flavor: Flavor, queue: ClusterQueue, *, emptied: bool) -> Answer:
     rule = f"Flavor {flavor.name} is topology-aware, so Kueue admits only onto nodes that exist"
     if emptied:
         message = f"{rule}, and those cannot hold it. No pod becomes Pending, so no node is ever added for it."
-        return Answer("NoNodesForTopology", message, act(cure(queue)))
+        return Answer("NoNodesForTopology", message, by_admin(cure(queue)))
     advice = wait(f"It starts when other work ends. To get new nodes instead: {cure(queue)}")
     return Answer("WaitsForTopology", f"{rule}, and those are in use. No node is added for it.", advice)
 

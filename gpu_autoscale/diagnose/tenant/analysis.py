@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from gpu_autoscale.codec import kinds
 from gpu_autoscale.diagnose.analysis import Analysis
+from gpu_autoscale.diagnose.answer import Advice
 from gpu_autoscale.diagnose.tenant import doubts
 from gpu_autoscale.diagnose.tenant.cluster import WAITING_PODS, SummarisedCluster
-from gpu_autoscale.diagnose.tenant.digests import words_of
 from gpu_autoscale.model.machines import Stage
 from gpu_autoscale.model.nodes import Node
 from gpu_autoscale.model.plan import Plan, Totals, Verdict
@@ -17,13 +17,13 @@ from gpu_autoscale.model.pods import Pod
 from gpu_autoscale.model.snapshot import Snapshot
 from gpu_autoscale.model.summary import Summary
 from gpu_autoscale.planner.scale_up.phase import scale_up
+from gpu_autoscale.privacy.digests import words_of
 
 
-def summary_note(namespace: str) -> str:
-    return (
-        f"This account may not list the whole cluster, so this is from project {namespace} and the scaler's summary. "
-        "Only an administrator can change a pool or a cap."
-    )
+def summary_notes(namespace: str, reasons: Iterable[str]) -> list[str]:
+    """An answer that is complete needs none."""
+    rests_on = f"this is from project {namespace} and the scaler's summary"
+    return [f"This account may not list the whole cluster, so {rests_on}."] if "Unknown" in reasons else []
 
 
 def summarised_cluster(own: Analysis, summary: Summary, namespace: str, words: Iterable[str] = ()) -> SummarisedCluster:
@@ -49,7 +49,13 @@ class SummaryAnalysis(Analysis):
         self.nodes = {node.name: node for node in snapshot.nodes}
         self.is_accelerator = cluster.is_accelerator
         self.missing_rights = []
-        self.notes = [summary_note(cluster.namespace)]
+        self.notes = []
+
+    def for_reader(self, advice: Advice) -> Advice:
+        return advice.for_a_team()
+
+    def notes_on(self, reasons: Iterable[str]) -> list[str]:
+        return summary_notes(self.cluster.namespace, reasons)
 
     def with_snapshot(self, snapshot: Snapshot) -> "SummaryAnalysis":
         analysis = SummaryAnalysis(snapshot, self.own, self.cluster)

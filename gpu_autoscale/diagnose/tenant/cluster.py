@@ -10,8 +10,7 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from gpu_autoscale.diagnose.tenant.digests import Vocabulary, hidden, short_digest
-from gpu_autoscale.diagnose.tenant.reasons import read_reason
+from gpu_autoscale.codec.ours.public_reasons import read_reason
 from gpu_autoscale.model.base import FrozenMap
 from gpu_autoscale.model.health import NodeHealth
 from gpu_autoscale.model.machines import IN_SERVICE, NodeGroupSpec, ScalingRules, Template
@@ -31,6 +30,7 @@ from gpu_autoscale.planner.fit import Fitter
 from gpu_autoscale.planner.shapes.resources import accelerators_in, is_vendor_resource
 from gpu_autoscale.planner.state.cluster import ClusterState, MachineState, NodeGroup, PoolState
 from gpu_autoscale.planner.state.observe import observe
+from gpu_autoscale.privacy.digests import Vocabulary, hidden, short_digest
 
 OTHER_PROJECTS, WAITING_PODS = "other projects", "waiting pods"  # with a space, so that no namespace has these names
 

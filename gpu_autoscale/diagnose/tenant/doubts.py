@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from gpu_autoscale.diagnose.tenant.avoided import label_words
 from gpu_autoscale.diagnose.tenant.cluster import SummarisedCluster
-from gpu_autoscale.diagnose.tenant.digests import hidden, short_digest
 from gpu_autoscale.diagnose.tenant.known_fields import accounted_for
 from gpu_autoscale.diagnose.wording import listed
 from gpu_autoscale.model.nodes import HOSTNAME, Node
@@ -18,6 +18,7 @@ from gpu_autoscale.planner.fit.matching import node_matches, tolerates
 from gpu_autoscale.planner.scale_up.phase import ScaleUp
 from gpu_autoscale.planner.state.cluster import ClusterState
 from gpu_autoscale.planner.workloads import workload_digest
+from gpu_autoscale.privacy.digests import short_digest
 
 NO_GPUS = "it has pods without GPUs, and the summary lists only GPU nodes"
 _HIDDEN_PRICES = "which MachineSets are cheapest for it depends on their prices"
@@ -60,7 +61,7 @@ def _has_wide_anti_affinity(pod: Pod) -> bool:
 
 def _is_avoided(pod: Pod, cluster: SummarisedCluster) -> bool:
     """Whether an anti-affinity may hold between it and a pod whose place is not known."""
-    if any(hidden(key) in cluster.summary.avoided_labels for key in pod.labels):
+    if any(short_digest(word) in cluster.summary.avoided_labels for word in label_words(pod.labels)):
         return True
     for other in cluster.own.pods:
         if other.finished or other.key == pod.key:

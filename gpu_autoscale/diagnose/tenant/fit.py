@@ -11,13 +11,13 @@ from gpu_autoscale.diagnose.fit.gatekeepers import DEFAULT_QUEUE
 from gpu_autoscale.diagnose.fit.placement import WorkloadPlacer, require_size
 from gpu_autoscale.diagnose.fit.report import Fit, FitVerdict
 from gpu_autoscale.diagnose.tenant.analysis import SummaryAnalysis, summarised_cluster
-from gpu_autoscale.diagnose.tenant.digests import HIDDEN, short_digest, words_of
 from gpu_autoscale.diagnose.tenant.doubts import NO_GPUS
-from gpu_autoscale.diagnose.tenant.waiting import ASK_AN_ADMINISTRATOR, readable
+from gpu_autoscale.diagnose.tenant.waiting import ASK_AN_ADMINISTRATOR
 from gpu_autoscale.diagnose.wording import listed
 from gpu_autoscale.model.machines import IN_SERVICE
 from gpu_autoscale.model.summary import Summary
 from gpu_autoscale.model.workloads import Workload
+from gpu_autoscale.privacy.digests import readable, short_digest, words_of
 
 # The summary stands in for these, or a doubt about the pod itself covers what it leaves out of them.
 _SUMMARISED = frozenset(kind.resource for kind in (*kinds.KINDS, kinds.LEASE))
@@ -78,8 +78,7 @@ def _checked(found: Fit, workload: Workload, unsettled: str, analysis: SummaryAn
     if doubts and found.verdict is FitVerdict.AFTER_SCALE_UP:
         message = f"It needs nodes that are starting or can be added. Cannot tell how many: {doubts[0].why}."
         return replace(found, message=message, node_groups=(), seconds_to_start=None)
-    advice = ASK_AN_ADMINISTRATOR if HIDDEN.search(found.next) else found.next
-    return replace(found, message=readable(found.message), next=advice)
+    return replace(found, message=readable(found.message), next=readable(found.next))
 
 
 def _by_its_gpu_pods(found: Fit, workload: Workload, analysis: SummaryAnalysis, memory: float | None) -> Fit:

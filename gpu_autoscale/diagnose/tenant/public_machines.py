@@ -1,15 +1,14 @@
 """The summary's machines and shapes, taken from the planner's own model of each node."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 
 from msgspec.structs import replace
 
+from gpu_autoscale.codec.ours.public_reasons import publish_reason
 from gpu_autoscale.diagnose.analysis import Analysis
 from gpu_autoscale.diagnose.status import machine_rows
-from gpu_autoscale.diagnose.tenant import digests
-from gpu_autoscale.diagnose.tenant.reasons import publish_reason
 from gpu_autoscale.model.base import FrozenMap
 from gpu_autoscale.model.health import NodeHealth
 from gpu_autoscale.model.machines import IN_SERVICE, Stage
@@ -22,14 +21,15 @@ from gpu_autoscale.planner.fit import SimulatedNode
 from gpu_autoscale.planner.scale_up.phase import ScaleUp
 from gpu_autoscale.planner.scale_up.supply import Supply
 from gpu_autoscale.planner.state.cluster import ClusterState, MachineState, NodeGroup
+from gpu_autoscale.privacy import digests
 
 MAX_VALUES_OF_A_LABEL = 8  # in one node group; a label with more is a serial number, a timestamp or the like
 MAX_VALUES_OUTSIDE_GROUPS = 32
 
 
 class PublicMachines:
-    def __init__(self, analysis: Analysis, state: ClusterState, up: ScaleUp) -> None:
-        self.state, self._analysis = state, analysis
+    def __init__(self, analysis: Analysis, state: ClusterState, up: ScaleUp, inexact: Collection[str]) -> None:
+        self.state, self._analysis, self._inexact = state, analysis, inexact
         self._fitter = state.new_fitter()
         self._supply = {node.name: node.simulated for node in Supply(state, self._fitter).nodes()}
         self._waiting = {
@@ -134,7 +134,7 @@ class PublicMachines:
         if simulated is None:
             return PublicMachine(name=machine, stage=stage, reached=stage, supply=False)
         work = [pod for pod in self.state.pods_by_node.get(name, ()) if node and not pod.part_of_node]
-        used, promised = _requests(work), _requests(self._waiting.get(name, ()))
+        used, promised = _requests(work, simulated), _requests(self._waiting.get(name, ()), simulated)
         public = self._node(simulated, used)
         health = self.state.unhealthy_nodes.get(name)
         if removal_taint:
@@ -149,6 +149,7 @@ class PublicMachines:
         # The planner fills the busiest node first, and would not have counted the waiting pods towards that.
         left = simulated.gpus_free - sum(promised[each] for each in simulated.accelerators)
         partly_promised = bool(promised) and left > 0 and stage in IN_SERVICE
+        exact = all_requested and not partly_promised and not simulated.devices and name not in self._inexact
         return PublicMachine(
             name=machine,
             node_name=node.name if node else "",
@@ -161,7 +162,7 @@ class PublicMachines:
             gpus_used=gpus_used,
             health=_health(health) if health else None,
             supply=name in self._supply,
-            exact=not simulated.accelerators or (all_requested and not partly_promised and not simulated.devices),
+            exact=not simulated.accelerators or exact,
         )
 
     def _node(self, simulated: SimulatedNode, used: Mapping[str, int]) -> PublicNode:
@@ -199,9 +200,10 @@ def _goes_first(pod: Pod, up: ScaleUp) -> bool:
     return bool(pod.namespace) and not (verdict and isinstance(verdict.reason, NotYetJudged))
 
 
-def _requests(pods: Iterable[Pod]) -> Counter[str]:
+def _requests(pods: Iterable[Pod], node: SimulatedNode) -> Counter[str]:
+    """Only of what the node has: a pod that names its node can ask for anything."""
     total: Counter[str] = Counter()
     for pod in pods:
-        total.update(pod.needs.requests)
+        total.update({name: amount for name, amount in pod.needs.requests.items() if name in node.allocatable})
         total[PODS] += 1
     return total

@@ -5,15 +5,15 @@ from itertools import chain, islice, zip_longest
 
 from msgspec.structs import replace
 
+from gpu_autoscale.codec.ours.public_reasons import publish_reason
 from gpu_autoscale.diagnose.analysis import Analysis
-from gpu_autoscale.diagnose.tenant.digests import short_digest
-from gpu_autoscale.diagnose.tenant.reasons import publish_reason
 from gpu_autoscale.diagnose.why.pending import headline
 from gpu_autoscale.diagnose.why.pods import why_pod
 from gpu_autoscale.model.plan import Verdict
 from gpu_autoscale.model.pods import Pod
 from gpu_autoscale.model.reasons import pods
 from gpu_autoscale.model.summary import PublicVerdict
+from gpu_autoscale.privacy.digests import short_digest
 
 MAX_PODS = 2000
 # To explain a pod that has no node on its way is to check it against every GPU node.

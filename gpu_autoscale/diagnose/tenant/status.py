@@ -18,9 +18,10 @@ from gpu_autoscale.diagnose.status import (
     pool_row,
     waiting_work,
 )
-from gpu_autoscale.diagnose.tenant.reasons import Withheld
-from gpu_autoscale.diagnose.tenant.waiting import WaitingAnalysis, readable
+from gpu_autoscale.diagnose.tenant.waiting import WaitingAnalysis
 from gpu_autoscale.diagnose.units import Unit
+from gpu_autoscale.privacy.digests import readable
+from gpu_autoscale.privacy.reasons import Withheld
 
 
 def status(analysis: WaitingAnalysis) -> Status:
@@ -39,6 +40,7 @@ def status(analysis: WaitingAnalysis) -> Status:
         cold_starts=cold_starts(analysis),
         holders=units.holders(analysis),
         machines=machines,
+        notes=analysis.notes_on(row.reason for row in report.waiting),
         waiting=[replace(row, message=readable(row.message)) for row in report.waiting],
     )
 

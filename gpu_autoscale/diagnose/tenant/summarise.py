@@ -1,20 +1,21 @@
 """The leader's side: from a snapshot and its plan to the summary."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 
 from gpu_autoscale.codec import kinds
+from gpu_autoscale.codec.ours.public_reasons import publish_reason
 from gpu_autoscale.diagnose import operators, units
 from gpu_autoscale.diagnose.analysis import Analysis, Coverage
-from gpu_autoscale.diagnose.tenant import digests
+from gpu_autoscale.diagnose.tenant.avoided import avoided
 from gpu_autoscale.diagnose.tenant.public_machines import PublicMachines
 from gpu_autoscale.diagnose.tenant.public_verdicts import public_verdicts
-from gpu_autoscale.diagnose.tenant.reasons import publish_reason
 from gpu_autoscale.model.evidence import ContainerState, Evidence, Leader, PodState
 from gpu_autoscale.model.plan import Plan, PoolReport
-from gpu_autoscale.model.pods import NodeTerm, Pod
+from gpu_autoscale.model.pods import NodeTerm
 from gpu_autoscale.model.pools import TimeWindow
 from gpu_autoscale.model.reasons import Reason, pools
 from gpu_autoscale.model.selectors import Selector
@@ -27,6 +28,7 @@ from gpu_autoscale.planner.shapes.resources import is_vendor_resource
 from gpu_autoscale.planner.state.cluster import ClusterState, NodeGroup, PoolState
 from gpu_autoscale.planner.state.costs import node_costs
 from gpu_autoscale.planner.state.observe import observe
+from gpu_autoscale.privacy import digests
 
 # What is left under a monthly cap falls as time passes. The summary allows for this long, and is remade sooner.
 BUDGET_HORIZON = 3600
@@ -36,7 +38,8 @@ def summarise(snapshot: Snapshot, plan: Plan, now: float, lease: str = kinds.SCA
     analysis = _as_an_administrator_sees_it(snapshot, plan, now, lease)
     state = observe(analysis.snapshot, now)
     up = scale_up(state)
-    machines = PublicMachines(analysis, state, up)
+    rules = avoided(snapshot, plan)
+    machines = PublicMachines(analysis, state, up, rules.nodes)
     limits, ranks = Limits(state, Deadlines(now)), _price_ranks(state)
     changing = _groups_about_to_change(state, up, machines)
     groups = [
@@ -44,7 +47,6 @@ def summarise(snapshot: Snapshot, plan: Plan, now: float, lease: str = kinds.SCA
         for group in state.groups.values()
     ]
     offered = {name for group in groups if group.shape for name in group.shape.node.room} | analysis.offered
-    avoided = [_keys_selected(term) for pod in snapshot.pods for term in _rules_across_namespaces(pod)]
     claims_serve_limits = any(each.extended_resource for each in snapshot.devices.classes.values())
     return Summary(
         pools=tuple(_pool(report, state.pools[report.name], snapshot) for report in analysis.plan.pools),
@@ -64,9 +66,9 @@ def summarise(snapshot: Snapshot, plan: Plan, now: float, lease: str = kinds.SCA
         refused_workloads=tuple(
             sorted({each.workload for each in up.refusals} | {each.workload for each in up.evictions})
         ),
-        avoided_labels=tuple(sorted({digests.hidden(key) for keys in avoided for key in keys})),
+        avoided_labels=rules.labels,
         implied_pools=analysis.implied,
-        exact=all(avoided) and not claims_serve_limits,
+        exact=not rules.everywhere and not claims_serve_limits,
     )
 
 
@@ -197,13 +199,18 @@ def _volumes(snapshot: Snapshot) -> tuple[PublicVolumes, ...]:
     )
 
 
-def _rules_across_namespaces(pod: Pod) -> Iterator[Selector]:
-    """The selectors of the pod's anti-affinity that can keep another namespace's pod off a node."""
-    for term in pod.needs.anti_affinity:
-        if term.selector is not None and term.reaches_beyond(pod.namespace) and not pod.finished:
-            yield term.selector
-
-
-def _keys_selected(selector: Selector) -> list[str]:
-    """A pod must have each of these labels to be selected. With none, any pod could be."""
-    return [each.key for each in selector if each.operator in ("In", "Exists")]
+def with_share(summary: Summary, snapshot: Snapshot, most: int) -> Summary:
+    """With at most so many of each namespace's waiting pods, the oldest, and of its volumes."""
+    kept: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+    for pod in sorted((pod for pod in snapshot.pods if not pod.node), key=lambda pod: (pod.created, pod.key)):
+        kept["pods", pod.namespace].append(pod.uid)
+    for claim in snapshot.storage.claims.values():
+        kept["volumes", claim.namespace].append(claim.volume)
+    names = {digests.short_digest(name) for of_namespace in kept.values() for name in of_namespace[:most]}
+    verdicts = (replace(each, pods=tuple(filter(names.__contains__, each.pods))) for each in summary.verdicts)
+    volumes = (replace(each, names=tuple(filter(names.__contains__, each.names))) for each in summary.volumes)
+    return replace(
+        summary,
+        verdicts=tuple(each for each in verdicts if each.pods),
+        volumes=tuple(each for each in volumes if each.names),
+    )

@@ -5,21 +5,28 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from gpu_autoscale.codec.core.events import COMPONENT
+from gpu_autoscale.codec.ours.public_reasons import read_reason
 from gpu_autoscale.codec.plugin import evidence
+from gpu_autoscale.diagnose.advice import advice_on
 from gpu_autoscale.diagnose.analysis import Analysis
-from gpu_autoscale.diagnose.answer import Advice, Answer, act
+from gpu_autoscale.diagnose.answer import Answer, act, by_admin, wait
 from gpu_autoscale.diagnose.kueue.waiting import work_of_pod
 from gpu_autoscale.diagnose.tenant import doubts
 from gpu_autoscale.diagnose.tenant.analysis import SummaryAnalysis, summarised_cluster
-from gpu_autoscale.diagnose.tenant.digests import HIDDEN, short_digest
-from gpu_autoscale.diagnose.tenant.reasons import Withheld, read_reason
 from gpu_autoscale.diagnose.why.pending import headline
-from gpu_autoscale.diagnose.wording import sentence
+from gpu_autoscale.diagnose.wording import PLUGIN, sentence
 from gpu_autoscale.model.plan import Plan, Verdict
 from gpu_autoscale.model.pods import Pod
 from gpu_autoscale.model.summary import PublicVerdict, Summary
+from gpu_autoscale.privacy.digests import readable, short_digest
+from gpu_autoscale.privacy.reasons import Withheld
 
-ASK_AN_ADMINISTRATOR = "Ask an administrator, whose answer rests on the whole cluster."
+ASK_AN_ADMINISTRATOR = "Ask an administrator to run the same command: their answer rests on the whole cluster."
+# Answers that rest on the operators' pods, which the summary does not list.
+_GISTS = {
+    **dict.fromkeys(("NfdMissing", "NfdUnhealthy", "NfdLacksToleration"), "Node Feature Discovery"),
+    **dict.fromkeys(("GpuOperatorMissing", "GpuOperatorUnhealthy", "OperandsLackToleration"), "the GPU Operator"),
+}
 _KUEUE_GATE = "kueue.x-k8s.io/"
 
 
@@ -90,9 +97,12 @@ class WaitingAnalysis(SummaryAnalysis):
         in_full = not isinstance(self.plan.verdicts[pod.key].reason, Withheld)
         if in_full and (answer.reason, answer.advice.needed) == (entry.answer, entry.needs_action):
             return without_digests(answer)
-        message = sentence(Withheld(entry.answer).words(self.now))
-        advice = Advice(ASK_AN_ADMINISTRATOR if entry.needs_action else "Wait.", needed=entry.needs_action)
-        return Answer(entry.answer, message, advice, self._last_event(pod))
+        reason = Withheld(entry.answer)
+        message, advice = reason.words(self.now), advice_on(reason) if entry.needs_action else wait("Wait.")
+        if operator := _GISTS.get(entry.answer):
+            message = f"its node cannot come up, because {operator} is not working there"
+            advice = by_admin(f"Repair {operator}. `{PLUGIN} doctor` tells them how.")
+        return Answer(entry.answer, sentence(message), advice, self._last_event(pod))
 
     def _about_kueue(self, answer: Answer) -> Answer:
         """Without the ClusterQueue, only Kueue's own message tells a full queue from one that can never admit it."""
@@ -116,11 +126,4 @@ class WaitingAnalysis(SummaryAnalysis):
 
 
 def without_digests(answer: Answer) -> Answer:
-    advice = answer.advice
-    if HIDDEN.search(advice.text):
-        advice = Advice(ASK_AN_ADMINISTRATOR, needed=advice.needed)
-    return Answer(answer.reason, readable(answer.message), advice, tuple(map(readable, answer.evidence)))
-
-
-def readable(text: str) -> str:
-    return HIDDEN.sub("(hidden)", text)
+    return replace(answer, message=readable(answer.message), evidence=tuple(map(readable, answer.evidence)))

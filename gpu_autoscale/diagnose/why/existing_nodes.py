@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gpu_autoscale.diagnose.advice import advice_on
 from gpu_autoscale.diagnose.analysis import Analysis
-from gpu_autoscale.diagnose.answer import Answer, act
+from gpu_autoscale.diagnose.answer import Answer, act, either
 from gpu_autoscale.diagnose.wording import MOST_LISTED, listed, sentence
 from gpu_autoscale.model.gpu_stack import MIG_PREFIX
 from gpu_autoscale.model.nodes import Node
@@ -16,8 +16,6 @@ from gpu_autoscale.model.reasons.health import PROBLEMS, OutOfService
 from gpu_autoscale.model.reasons.misfits import amount_words
 from gpu_autoscale.model.text import count
 from gpu_autoscale.planner.fit import Fitter, PodRequirements, SimulatedNode
-
-_WAIT_OR_ADD = "Wait for a GPU pod to end, or add a GPU node."
 
 
 class NodeMisfit(NamedTuple):
@@ -124,7 +122,9 @@ def _no_room(pod: Pod, suitable: list[NodeMisfit], analysis: Analysis) -> Answer
             f"{count(sum(free), 'GPU')} are free in total, but it needs {needed} on one node, and no node has more "
             f"than {max(free)} free."
         )
-        return Answer("GpusFragmented", message, act(f"{_WAIT_OR_ADD} Pods that ask for {max(free)} would fit now."))
+        return Answer(
+            "GpusFragmented", message, either(f"Ask for {max(free)} in each pod, which fits now", "add a GPU node.")
+        )
     total, cpu = sum(each.host.gpus for each in suitable), max(each.host.free.get(CPU, 0) for each in suitable)
     left = "none is free"
     if sum(free):
@@ -132,7 +132,7 @@ def _no_room(pod: Pod, suitable: list[NodeMisfit], analysis: Analysis) -> Answer
     message = f"The GPUs are taken: it needs {count(needed, 'GPU')}, and {left}."
     if cpu > 0 and cpu >= requests.get(CPU, 0):
         message += f" CPU is free ({amount_words(CPU, cpu)} on one node), but that does not help."
-    return Answer("GpusTaken", message, act(_WAIT_OR_ADD))
+    return Answer("GpusTaken", message, either("Wait for a GPU pod to end", "add a GPU node."))
 
 
 def holders(found: list[NodeMisfit], analysis: Analysis) -> list[str]:

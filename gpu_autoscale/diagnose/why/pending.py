@@ -10,7 +10,7 @@ from gpu_autoscale.codec.node_group_apis import api_of
 from gpu_autoscale.diagnose import operators, rollouts
 from gpu_autoscale.diagnose.advice import advice_on
 from gpu_autoscale.diagnose.analysis import Analysis
-from gpu_autoscale.diagnose.answer import Advice, Answer, act, wait
+from gpu_autoscale.diagnose.answer import Advice, Answer, act, by_admin, either, wait
 from gpu_autoscale.diagnose.cold_start import start_estimate
 from gpu_autoscale.diagnose.handover import autoscaler_words, scale_machine_pool
 from gpu_autoscale.diagnose.kueue import waiting
@@ -104,7 +104,7 @@ def _with_the_nodes(answer: Answer, verdict: Verdict, nodes: Answer | None, anal
     if nodes is None:
         if isinstance(verdict.reason, pods.NoPools) and not analysis.gpu_nodes:
             message = "No node has a GPU, and there is no GPU node group to make one."
-            return replace(answer, message=message, advice=act("Add GPU nodes."))
+            return replace(answer, message=message, advice=by_admin("Add GPU nodes."))
         return answer
     busy = nodes.reason in ("GpusFragmented", "GpusTaken")
     if isinstance(verdict.reason, pods.NoPools) or (busy and isinstance(verdict.reason, pods.NoPoolFits)):
@@ -131,7 +131,9 @@ def _stuck_node(verdict: Verdict, analysis: Analysis) -> Answer | None:
 def _advice(reason: Reason, analysis: Analysis) -> Advice:
     if isinstance(reason, pools.PoolAtMaximum) and analysis.implied:
         limit = _limit_of(analysis.node_groups[reason.pool])
-        return act(f"Wait for a GPU pod to end, or raise {limit}." if reason.max_nodes else f"Raise {limit}.")
+        return (
+            either("Wait for a GPU pod to end", f"raise {limit}.") if reason.max_nodes else by_admin(f"Raise {limit}.")
+        )
     if not isinstance(reason, pods.NeedsNewNode | pods.ScaleUpAdvised):
         return advice_on(reason)
     after = [each.after for each in analysis.plan.resizes if each.node_group == reason.node_group]
@@ -146,16 +148,20 @@ def _advice(reason: Reason, analysis: Analysis) -> Advice:
     if node_group.managed_by == HIVE and not autoscaler and not scaler_acts:
         return scale_machine_pool(node_group.machine_pool)
     if analysis.implied:
-        return act(
-            f"Nothing scales this {api.group_kind.name}. Add the node by hand, or set up pools with `{PLUGIN} init`.",
+        return by_admin(
+            f"Add the node by hand, or set up pools with `{PLUGIN} init`. Nothing scales this {api.group_kind.name}.",
             *by_hand,
         )
     if isinstance(reason, pods.ScaleUpAdvised) and isinstance(reason.because, pools.AdviseMode):
-        return act("Add the node by hand, or set the pool's spec.mode to GrowOnly or Scale.", *by_hand)
+        return by_admin("Add the node by hand, or set the pool's spec.mode to GrowOnly or Scale.", *by_hand)
     if analysis.stalled and isinstance(reason, pods.NeedsNewNode):
-        return act("The scaler has stopped deciding. Repair it, or add the node by hand.", f"{PLUGIN} doctor", *by_hand)
+        return by_admin(
+            "Repair the scaler, which has stopped deciding, or add the node by hand.", f"{PLUGIN} doctor", *by_hand
+        )
     if analysis.unattended and isinstance(reason, pods.NeedsNewNode):
-        return act("No scaler is leading. Start it, or add the node by hand.", f"oc get pods -n {HOME}", *by_hand)
+        return by_admin(
+            "Start the scaler, or add the node by hand. No scaler is leading.", f"oc get pods -n {HOME}", *by_hand
+        )
     return advice_on(reason)
 
 

@@ -16,6 +16,7 @@ from gpu_autoscale.diagnose.why.unhealthy_nodes import health_of
 from gpu_autoscale.diagnose.wording import listed, sentence
 from gpu_autoscale.model.evidence import ContainerState, ObservedEvent, PodState
 from gpu_autoscale.model.health import FailureCause, KubeletFailure
+from gpu_autoscale.model.notebooks import exempt_command
 from gpu_autoscale.model.pods import Pod
 from gpu_autoscale.model.quantities import MEMORY, format_amount
 from gpu_autoscale.model.text import count, span
@@ -26,7 +27,7 @@ _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrIm
 def why_pod(pod: Pod, analysis: Analysis) -> Answer:
     state = analysis.evidence.pod_states.get(pod.key, PodState())
     if pod.node or pod.finished:
-        return _why_placed(pod, state, analysis)
+        return _with_pending_stop(_why_placed(pod, state, analysis), pod, analysis)
     verdict = None if analysis.missing_rights else analysis.plan.verdicts.get(pod.key)
     answer = why_waiting(verdict, analysis) if verdict else _without_a_verdict(pod, analysis)
     answer = analysis.vouch_for(answer, pod)
@@ -92,6 +93,21 @@ def _why_placed(pod: Pod, state: PodState, analysis: Analysis) -> Answer:
     gpus = analysis.fitter.gpus_of(pod)
     holding = f" with {count(gpus, 'GPU')}" if gpus else ""
     return Answer("Running", f"It is running on node {pod.node}{holding}.", wait("Nothing."))
+
+
+def _with_pending_stop(answer: Answer, pod: Pod, analysis: Analysis) -> Answer:
+    """`reclaim` has given its Notebook notice."""
+    name = pod.labels.get("notebook-name")
+    notebooks = (each for each in analysis.evidence.workloads if each.kind == "Notebook" and each.stop_after)
+    notebook = next((each for each in notebooks if (each.namespace, each.name) == (pod.namespace, name)), None)
+    told = [each.reason for each in _pod_events(pod, analysis) if each.reason.startswith("IdleNot")]
+    if notebook is None or pod.finished or told[-1:] == ["IdleNoticeWithdrawn"]:
+        return answer
+    notice = f"It has not used its GPU, so `reclaim` will stop it after {notebook.stop_after}, which ends its kernels."
+    if answer.advice.needed:
+        return replace(answer, evidence=(*answer.evidence, notice))
+    advice = act("Use it, save your work and let it stop, or exempt it.", exempt_command(pod.namespace, notebook.name))
+    return Answer("IdleNotebookNotice", f"{answer.message} {notice}", advice, answer.evidence)
 
 
 def _failed_by_kubelet(pod: Pod, failure: KubeletFailure, analysis: Analysis) -> Answer:

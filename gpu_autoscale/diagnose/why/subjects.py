@@ -72,7 +72,7 @@ def ask_about(kind: str, name: str, namespace: str, analysis: Analysis) -> Expla
         namespace = _namespace_of(kind, name, namespace, known, analysis)
         kind = known[namespace, name]
         answer = _answer(Owner(kind, name), namespace, analysis)
-    return _explanation(kind, namespace, name, answer, analysis, analysis.notes)
+    return _explanation(kind, namespace, name, answer, analysis, analysis.notes_on([answer.reason]))
 
 
 def ask_about_all(namespace: str, analysis: Analysis) -> Explanations:
@@ -103,7 +103,7 @@ def ask_about_all(namespace: str, analysis: Analysis) -> Explanations:
             items.append(
                 _explanation(owner.kind, work.namespace, owner.name, waiting.explain(work, analysis), analysis, [])
             )
-    return Explanations(items, analysis.notes)
+    return Explanations(items, analysis.notes_on(each.reason for each in items))
 
 
 def _pool_named(name: str, analysis: Analysis) -> str:
@@ -117,6 +117,7 @@ def _pool_named(name: str, analysis: Analysis) -> str:
 def _explanation(
     kind: str, namespace: str, name: str, answer: Answer, analysis: Analysis, notes: list[str]
 ) -> Explanation:
+    advice = analysis.for_reader(answer.advice)
     return Explanation(
         kind=kind,
         namespace=namespace,
@@ -124,9 +125,9 @@ def _explanation(
         reason=answer.reason,
         message=answer.message,
         evidence=answer.evidence,
-        next=answer.advice.text,
-        commands=tuple(map(analysis.aimed, answer.advice.commands)),
-        needs_action=answer.advice.needed,
+        next=advice.text,
+        commands=tuple(map(analysis.aimed, advice.commands)),
+        needs_action=advice.needed,
         notes=notes,
     )
 

@@ -2,13 +2,13 @@
 
 from typing import ClassVar
 
-from gpu_autoscale.model.reasons import Problem, Reason
+from gpu_autoscale.model.reasons import Problem, Public, Reason
 from gpu_autoscale.model.text import count, span
 
 
 class Consolidating(Reason, frozen=True):
-    node: str
-    after: float
+    node: Public[str]
+    after: Public[float]
 
     def words(self, now: float) -> str:
         return f"{self.node} is being emptied, as its GPU pods have fitted on other busy nodes for {span(self.after)}"
@@ -20,9 +20,9 @@ class Consolidated(Reason, frozen=True):
 
 
 class EvictedToConsolidate(Reason, frozen=True):
-    node: str
-    pool: str
-    after: float
+    node: Public[str]
+    pool: Public[str]
+    after: Public[float]
 
     def words(self, now: float) -> str:
         return (

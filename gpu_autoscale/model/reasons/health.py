@@ -1,26 +1,26 @@
 """Why a node is unhealthy, and what is or is not done about it."""
 
-from gpu_autoscale.model.reasons import Problem, Reason
+from gpu_autoscale.model.reasons import Own, Problem, Public, Reason, quoting
 from gpu_autoscale.model.text import span
 
 _SHORT_OF = {"DiskPressure": "disk space", "MemoryPressure": "memory", "PIDPressure": "process IDs"}
 
 
 class RejectsGpuPods(Problem, frozen=True):
-    node: str
-    pods: int
-    message: str
+    node: Public[str]
+    pods: Public[int]
+    message: str = ""
 
     def words(self, now: float) -> str:
         pods = "a GPU pod" if self.pods == 1 else f"{self.pods} GPU pods in a row"
-        return f"the kubelet of node {self.node} has rejected {pods}: {self.message.rstrip('. ')}"
+        return f"the kubelet of node {self.node} has rejected {pods}{quoting(self.message)}"
 
 
 class UnhealthyGpus(Problem, frozen=True):
-    node: str
-    resource: str
-    allocatable: int
-    capacity: int
+    node: Public[str]
+    resource: Public[str]
+    allocatable: Public[int]
+    capacity: Public[int]
 
     def words(self, now: float) -> str:
         return (
@@ -30,9 +30,9 @@ class UnhealthyGpus(Problem, frozen=True):
 
 
 class GpusFlapping(Problem, frozen=True):
-    node: str
-    losses: int
-    window: float
+    node: Public[str]
+    losses: Public[int]
+    window: Public[float]
 
     def words(self, now: float) -> str:
         return (
@@ -42,9 +42,9 @@ class GpusFlapping(Problem, frozen=True):
 
 
 class NodePressure(Problem, frozen=True):
-    node: str
-    condition: str
-    evicted: bool
+    node: Public[str]
+    condition: Public[str]
+    evicted: Public[bool]
 
     def words(self, now: float) -> str:
         evicted = ", and has evicted GPU work" if self.evicted else ""
@@ -55,10 +55,10 @@ class GpuFault(Problem, frozen=True):
     node: str
     condition: str
     message: str
+    gist = "the node reports a GPU fault"
 
     def words(self, now: float) -> str:
-        detail = f": {self.message.rstrip('. ')}" if self.message else ""
-        return f"node {self.node} reports a GPU fault in its condition {self.condition}{detail}"
+        return f"node {self.node} reports a GPU fault in its condition {self.condition}{quoting(self.message)}"
 
 
 PROBLEMS = (RejectsGpuPods, UnhealthyGpus, GpusFlapping, NodePressure, GpuFault)
@@ -66,13 +66,14 @@ PROBLEMS = (RejectsGpuPods, UnhealthyGpus, GpusFlapping, NodePressure, GpuFault)
 
 class OutOfService(Reason, frozen=True):
     by: str
+    gist = "it has been taken out of service"
     says = "it has been taken out of service by {by}"
 
 
 class TooManyUnhealthyNodes(Problem, frozen=True):
-    pool: str
-    unhealthy: int
-    nodes: int
+    pool: Public[str]
+    unhealthy: Public[int]
+    nodes: Public[int]
     says = (
         "{unhealthy} of the {nodes} nodes of pool {pool} are unhealthy, which points to a common "
         "cause, so none is removed for that"
@@ -80,10 +81,10 @@ class TooManyUnhealthyNodes(Problem, frozen=True):
 
 
 class WorkloadBackingOff(Problem, frozen=True):
-    evictions: int
-    until: float
-    resource: str
-    message: str
+    evictions: Own[int]
+    until: Own[float]
+    resource: Own[str]
+    message: Own[str]
 
     def words(self, now: float) -> str:
         return (

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from gpu_autoscale.model.machines import GroupKind, GroupRef, Stage
 from gpu_autoscale.model.pools import TimeWindow
-from gpu_autoscale.model.reasons import Problem, Reason
+from gpu_autoscale.model.reasons import Problem, Public, Reason, quoting
 from gpu_autoscale.model.reasons.warm import window_words
 from gpu_autoscale.model.text import count, span
 
@@ -29,21 +29,21 @@ PROVIDER_CAUSES = {"Quota": "the account is out of quota", "Capacity": "the prov
 
 
 class ProviderFailed(Problem, frozen=True):
-    machine: str
-    kind: str
-    message: str
-    group_kind: GroupKind = GroupKind.MACHINE_SET
+    machine: Public[str]
+    kind: Public[str]
+    message: str = ""
+    group_kind: Public[GroupKind] = GroupKind.MACHINE_SET
 
     def words(self, now: float) -> str:
         cause = PROVIDER_CAUSES.get(self.kind, "the provider reported an error")
-        return f"machine {self.machine} failed because {cause}: {self.message.rstrip('. ')}"
+        return f"machine {self.machine} failed because {cause}{quoting(self.message)}"
 
 
 class BringUpTimedOut(Problem, frozen=True):
-    machine: str
-    stage: Stage
-    timeout: float
-    in_all: bool = False  # it kept making progress, but too slowly
+    machine: Public[str]
+    stage: Public[Stage]
+    timeout: Public[float]
+    in_all: Public[bool] = False  # it kept making progress, but too slowly
 
     def words(self, now: float) -> str:
         limit = "in all" if self.in_all else "without progress"
@@ -54,10 +54,10 @@ class BringUpTimedOut(Problem, frozen=True):
 
 
 class DeletedDuringBringUp(Problem, frozen=True):
-    machine: str
-    stage: Stage
-    seconds: float  # since it was requested
-    group_kind: GroupKind = GroupKind.MACHINE_SET
+    machine: Public[str]
+    stage: Public[Stage]
+    seconds: Public[float]  # since it was requested
+    group_kind: Public[GroupKind] = GroupKind.MACHINE_SET
 
     def words(self, now: float) -> str:
         return (
@@ -67,8 +67,8 @@ class DeletedDuringBringUp(Problem, frozen=True):
 
 
 class UpdateOverdue(Problem, frozen=True):
-    node: str
-    timeout: float
+    node: Public[str]
+    timeout: Public[float]
 
     def words(self, now: float) -> str:
         return (
@@ -78,32 +78,32 @@ class UpdateOverdue(Problem, frozen=True):
 
 
 class ReplacesFailedMachine(Reason, frozen=True):
-    machine: str
+    machine: Public[str]
     says = "machine {machine} is removed because it belongs to a scale-up that failed"
 
 
 class NodeLost(Problem, frozen=True):
-    machine: str
+    machine: Public[str]
     says = "the node of machine {machine} is gone"
 
 
 class NodeUnreachable(Problem, frozen=True):
-    node: str
-    since: float
+    node: Public[str]
+    since: Public[float]
 
     def words(self, now: float) -> str:
         return f"node {self.node} has been unreachable for {span(now - self.since)}, and its pods may still be running"
 
 
 class NodeDead(Problem, frozen=True):
-    node: str
-    instance: str  # stopped or gone
+    node: Public[str]
+    instance: Public[str]  # stopped or gone
     says = "the kubelet of node {node} is silent, and the provider says that its instance is {instance}"
 
 
 class GpusLost(Problem, frozen=True):
-    node: str
-    timeout: float
+    node: Public[str]
+    timeout: Public[float]
 
     def words(self, now: float) -> str:
         return f"node {self.node} has had no usable GPUs for more than {span(self.timeout)}"
@@ -124,11 +124,12 @@ class NoLongerNeeded(Reason, frozen=True):
 
 class Reserved(Reason, frozen=True):
     waiting: str
+    gist = "waiting work or the pool's spare capacity needs it"
     says = "it is reserved for {waiting}"
 
 
 class KeptForMinimum(Reason, frozen=True):
-    min_nodes: int
+    min_nodes: Public[int]
     window: TimeWindow | None = None
 
     def words(self, now: float) -> str:
@@ -142,6 +143,7 @@ class GrowOnly(Reason, frozen=True):
 
 class RunsGpuWork(Reason, frozen=True):
     pod: str
+    gist = "a GPU pod is on it"
     says = "GPU pod {pod} is on it"
 
 
@@ -154,7 +156,7 @@ class Updating(Reason, frozen=True):
 
 
 class OnHold(Reason, frozen=True):
-    until: float
+    until: Public[float]
 
     def words(self, now: float) -> str:
         return f"it is on hold for another {span(self.until - now)}"
@@ -172,6 +174,7 @@ class HeldByPod(Reason, frozen=True):
     pod: str
     cause: str  # a key of _CAUSES
     detail: str = ""
+    gist = "a pod on it cannot be moved"
 
     _CAUSES: ClassVar[dict[str, str]] = {
         "NotSafeToEvict": 'says safe-to-evict: "false"',
@@ -197,6 +200,7 @@ class HeldByPod(Reason, frozen=True):
 class HeldByVolume(Reason, frozen=True):
     claim: str  # namespace/name
     volume: str
+    gist = "its own disks hold a volume that would be lost with it"
     says = "its own disks hold volume {volume} of claim {claim}, which would be lost with it"
 
 
@@ -210,13 +214,13 @@ class AnotherMachineCouldGo(Problem, frozen=True):
 
 
 class RollingOut(Reason, frozen=True):
-    node_group: GroupRef
+    node_group: Public[GroupRef]
     says = "{node_group} is in a rollout, in which lowering replicas could delete a busy node"
 
 
 class OnlyScalesToZero(Reason, frozen=True):
-    node_group: GroupRef
-    staying: str
+    node_group: Public[GroupRef]
+    staying: Public[str]
     says = "{node_group} cannot be told which node to remove, so it scales down only to zero, and {staying} has to stay"
 
 
@@ -228,32 +232,32 @@ class RemadeTooFast(Reason, frozen=True):
 
 
 class FailedMachinesStay(Problem, frozen=True):
-    node_group: GroupRef
-    because: Reason
+    node_group: Public[GroupRef]
+    because: Public[Reason]
     says = "the failed machines of {node_group} cannot be removed: {because}"
 
 
 class StoppedGrowing(Problem, frozen=True):
-    node_group: GroupRef
-    machine: str
+    node_group: Public[GroupRef]
+    machine: Public[str]
     says = "{node_group} does not grow while its failed machine {machine} is there"
 
 
 class DeletionStuck(Problem, frozen=True):
-    machine: str
-    since: float
-    message: str
-    group_kind: GroupKind = GroupKind.MACHINE_SET
+    machine: Public[str]
+    since: Public[float]
+    message: str = ""
+    group_kind: Public[GroupKind] = GroupKind.MACHINE_SET
 
     def words(self, now: float) -> str:
-        said = f": {self.message.rstrip('. ')}" if self.message else ""
-        return f"the deletion of machine {self.machine} has not finished after {span(now - self.since)}{said}"
+        lasted = span(now - self.since)
+        return f"the deletion of machine {self.machine} has not finished after {lasted}{quoting(self.message)}"
 
 
 class ScaleDownBlocked(Problem, frozen=True):
-    node: str
-    because: Reason
-    others: int = 0  # in its node group
+    node: Public[str]
+    because: Public[Reason]
+    others: Public[int] = 0  # in its node group
 
     def words(self, now: float) -> str:
         others = f" and {count(self.others, 'other node')}" if self.others else ""
@@ -274,7 +278,7 @@ class RemovalCancelled(Reason, frozen=True):
 
 
 class EvictedFromIdleNode(Reason, frozen=True):
-    node: str
+    node: Public[str]
     says = "evicted so that idle GPU node {node} can be scaled down; the pod uses no GPU and fits elsewhere"
 
 

@@ -3,7 +3,7 @@
 from gpu_autoscale.model.devices import DEVICES
 from gpu_autoscale.model.nodes import Taint
 from gpu_autoscale.model.quantities import CPU, DISK, GIB, GPU, MIB, PODS, is_bytes
-from gpu_autoscale.model.reasons import Problem, Reason
+from gpu_autoscale.model.reasons import Namespaced, Own, Problem, Public, Reason, WellKnown
 from gpu_autoscale.model.selectors import Requirement
 from gpu_autoscale.model.text import count
 
@@ -43,19 +43,19 @@ def _quoted(expression: str) -> str:
 
 
 class TooWide(Reason, frozen=True):
-    resource: str
-    needed: int
-    has: int
+    resource: Own[str]
+    needed: Own[int]
+    has: Public[int]
 
     def words(self, now: float) -> str:
         return f"it needs {amount_words(self.resource, self.needed)} on one node, and the node has {self.has}"
 
 
 class NoSuchResource(Reason, frozen=True):
-    resource: str
-    needed: int
-    offers: tuple[str, ...] = ()
-    unknown: bool = False  # no such node has been seen, so it may well have the resource
+    resource: Own[str]
+    needed: Own[int]
+    offers: Public[tuple[str, ...]] = ()
+    unknown: Public[bool] = False  # no such node has been seen, so it may well have the resource
 
     def words(self, now: float) -> str:
         if self.unknown:
@@ -68,11 +68,11 @@ class NoSuchResource(Reason, frozen=True):
 
 
 class NoRoom(Reason, frozen=True):
-    resource: str
-    needed: int
-    free: int
-    daemon_set: str = ""  # the largest, as namespace/name, if the daemons alone leave too little
-    daemon_set_takes: int = 0
+    resource: Own[str]
+    needed: Own[int]
+    free: Public[int]
+    daemon_set: Namespaced[str] = ""  # the largest, as namespace/name, if the daemons alone leave too little
+    daemon_set_takes: Public[int] = 0
 
     def words(self, now: float) -> str:
         if self.resource == PODS:
@@ -90,8 +90,8 @@ class NoRoom(Reason, frozen=True):
 
 
 class NoRoomForFraction(Reason, frozen=True):
-    percent: int
-    gpus: int = 1
+    percent: Own[int]
+    gpus: Own[int] = 1
 
     def words(self, now: float) -> str:
         each = f" {self.gpus} times" if self.gpus > 1 else ""
@@ -99,13 +99,13 @@ class NoRoomForFraction(Reason, frozen=True):
 
 
 class GpuTooSmall(Reason, frozen=True):
-    needed_mib: int
-    has_mib: int
+    needed_mib: Own[int]
+    has_mib: Public[int]
     says = "it needs {needed_mib:,} MiB on one GPU, and the node's GPUs have {has_mib:,} MiB"
 
 
 class NoHami(Reason, frozen=True):
-    resource: str
+    resource: Own[str]
     says = "it asks for {resource}, and HAMi's device plugin, which provides that, does not run on the node"
 
 
@@ -114,21 +114,21 @@ class SetAsideForVms(Reason, frozen=True):
 
 
 class OtherVendor(Reason, frozen=True):
-    vendor: str
+    vendor: Own[str]
     says = "its environment gives it GPUs of vendor {vendor}, and the node has none of those"
 
 
 class TooCostlyToCheck(Problem, frozen=True):
     """The workload has used up its share of one plan, so that it cannot delay everyone else's."""
 
-    part: str  # of its spec: what cost the most
+    part: Own[str]  # of its spec: what cost the most
     says = "its {part} take too much work to check against the nodes, so it triggers no scale-up"
 
 
 class OnlySlices(Reason, frozen=True):
-    needed: int
-    profiles: tuple[str, ...] = ()
-    selectable: bool = False  # the slices are advertised as nvidia.com/gpu, as under the MIG strategy `single`
+    needed: Own[int]
+    profiles: Public[tuple[str, ...]] = ()
+    selectable: Public[bool] = False  # the slices are advertised as nvidia.com/gpu, as under the MIG strategy `single`
 
     def words(self, now: float) -> str:
         profiles = f" ({', '.join(self.profiles)})" if self.profiles else ""
@@ -137,8 +137,8 @@ class OnlySlices(Reason, frozen=True):
 
 
 class OneSharePerContainer(Reason, frozen=True):
-    resource: str
-    needed: int
+    resource: Own[str]
+    needed: Own[int]
 
     def words(self, now: float) -> str:
         return (
@@ -152,7 +152,7 @@ class NodeCordoned(Reason, frozen=True):
 
 
 class TaintNotTolerated(Reason, frozen=True):
-    taint: Taint
+    taint: WellKnown[Taint]
 
     def words(self, now: float) -> str:
         value = f"={self.taint.value}" if self.taint.value else ""
@@ -160,8 +160,8 @@ class TaintNotTolerated(Reason, frozen=True):
 
 
 class LabelMismatch(Reason, frozen=True):
-    requirement: Requirement | None  # None for an affinity whose terms are all empty
-    has: str | None = None
+    requirement: Own[Requirement | None]  # None for an affinity whose terms are all empty
+    has: WellKnown[str | None] = None
 
     def words(self, now: float) -> str:
         if self.requirement is None:
@@ -170,27 +170,27 @@ class LabelMismatch(Reason, frozen=True):
 
 
 class PortTaken(Reason, frozen=True):
-    port: int
-    protocol: str
+    port: Own[int]
+    protocol: Own[str]
     says = "it needs host port {port}/{protocol}, which another pod on the node has"
 
 
 class NoTopologyLabel(Reason, frozen=True):
-    key: str
+    key: Own[str]
     says = "its affinity or spread uses the topology key {key}, and the node has no such label"
 
 
 class AffinityUnmet(Reason, frozen=True):
-    key: str
-    domain: str
+    key: Own[str]
+    domain: WellKnown[str]
     says = "its pod affinity needs a matching pod where {key} is {domain}, and there is none"
 
 
 class AntiAffinityConflict(Reason, frozen=True):
-    key: str
-    domain: str
-    pods: int
-    theirs: bool = False  # the anti-affinity rule belongs to the other pods, not to this one
+    key: WellKnown[str]
+    domain: WellKnown[str]
+    pods: Own[int]
+    theirs: Own[bool] = False  # the anti-affinity rule belongs to the other pods, not to this one
 
     def words(self, now: float) -> str:
         pods, place = count(self.pods, "pod"), f"where {self.key} is {self.domain}"
@@ -200,17 +200,17 @@ class AntiAffinityConflict(Reason, frozen=True):
 
 
 class SpreadTooUneven(Reason, frozen=True):
-    key: str
-    domain: str
-    skew: int
-    max_skew: int
+    key: Own[str]
+    domain: WellKnown[str]
+    skew: Own[int]
+    max_skew: Own[int]
     says = "its spread over {key} allows a skew of {max_skew}, and {domain} would have {skew}"
 
 
 class VolumeElsewhere(Reason, frozen=True):
-    claim: str
-    requirement: Requirement | None = None
-    has: str | None = None
+    claim: Own[str]
+    requirement: WellKnown[Requirement | None] = None
+    has: WellKnown[str | None] = None
 
     def words(self, now: float) -> str:
         if self.requirement is None:
@@ -219,32 +219,32 @@ class VolumeElsewhere(Reason, frozen=True):
 
 
 class VolumeInUse(Reason, frozen=True):
-    claim: str
-    pod: str
+    claim: Own[str]
+    pod: Own[str]
     says = "its volume claim {claim} is ReadWriteOncePod, and pod {pod} has it"
 
 
 class VolumeNotBound(Problem, frozen=True):
-    claim: str
+    claim: Own[str]
     says = "its volume claim {claim} has no volume yet, and a new node would not give it one"
 
 
 class MissingObject(Problem, frozen=True):
-    kind: str  # PersistentVolumeClaim, PersistentVolume, ResourceClaim, ResourceClaimTemplate or DeviceClass
-    name: str
-    deleting: bool = False
+    kind: Own[str]  # PersistentVolumeClaim, PersistentVolume, ResourceClaim, ResourceClaimTemplate or DeviceClass
+    name: Own[str]
+    deleting: Own[bool] = False
 
     def words(self, now: float) -> str:
         return f"its {self.kind} {self.name} {'is being deleted' if self.deleting else 'does not exist'}"
 
 
 class ClaimElsewhere(Reason, frozen=True):
-    claim: str
+    claim: Own[str]
     says = "its ResourceClaim {claim} has its devices on another node"
 
 
 class NoDevicesKnown(Reason, frozen=True):
-    device_class: str
+    device_class: Own[str]
     says = (
         "it claims devices of class {device_class}, and the node is not known to publish any "
         "(a pool can declare them in spec.node.devices)"
@@ -252,10 +252,10 @@ class NoDevicesKnown(Reason, frozen=True):
 
 
 class DevicesDoNotMatch(Reason, frozen=True):
-    device_class: str
-    needed: int
-    matching: int
-    free: int
+    device_class: Own[str]
+    needed: Own[int]
+    matching: Public[int]
+    free: Public[int]
 
     def words(self, now: float) -> str:
         wanted = f"it claims {count(self.needed, 'device')} of class {self.device_class}"
@@ -266,12 +266,12 @@ class DevicesDoNotMatch(Reason, frozen=True):
 
 
 class SelectorNotEvaluated(Reason, frozen=True):
-    expression: str
+    expression: Own[str]
 
     def words(self, now: float) -> str:
         return f"its device selector {_quoted(self.expression)} cannot be evaluated from what is known of the devices"
 
 
 class DevicesPresumed(Reason, frozen=True):
-    driver: str
+    driver: Own[str]
     says = "no node has shown yet whether it publishes devices of driver {driver}"

@@ -1,11 +1,11 @@
 """Nodes that were made before their node group's template changed."""
 
 from gpu_autoscale.model.machines import GroupRef
-from gpu_autoscale.model.reasons import Problem, Reason
+from gpu_autoscale.model.reasons import Problem, Public, Reason
 
 
 class ReplacesOutdatedNode(Reason, frozen=True):
-    node: str
+    node: Public[str]
     says = "node {node} is outdated, and is removed once its replacement is usable"
 
 
@@ -16,15 +16,15 @@ class OutdatedNodeRemoved(Reason, frozen=True):
 
 
 class WaitsForReplacement(Reason, frozen=True):
-    node: str
-    node_group: GroupRef
+    node: Public[str]
+    node_group: Public[GroupRef]
     says = "it needs a node from the new template of {node_group}, so the idle, outdated node {node} is being replaced"
 
 
 class OutdatedNodeInTheWay(Problem, frozen=True):
-    node: str
-    node_group: GroupRef
-    because: Reason
+    node: Public[str]
+    node_group: Public[GroupRef]
+    because: Public[Reason]
     says = (
         "it needs a node from the new template of {node_group}, and the idle, outdated node "
         "{node} is in the way; that is not replaced because {because}"
@@ -32,8 +32,8 @@ class OutdatedNodeInTheWay(Problem, frozen=True):
 
 
 class MayNotComeBack(Reason, frozen=True):
-    machine: str
-    bare_metal: bool
+    machine: Public[str]
+    bare_metal: Public[bool]
 
     def words(self, now: float) -> str:
         kind = "bare metal" if self.bare_metal else "on prepaid capacity"
@@ -41,7 +41,7 @@ class MayNotComeBack(Reason, frozen=True):
 
 
 class TemplateAltered(Reason, frozen=True):
-    node_group: GroupRef
+    node_group: Public[GroupRef]
     says = (
         "a new Machine of {node_group} differs from its template, so outdated nodes cannot be "
         "told from current ones and none is replaced"

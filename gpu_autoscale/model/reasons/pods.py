@@ -2,7 +2,7 @@
 
 from gpu_autoscale.model.base import Frozen
 from gpu_autoscale.model.machines import GroupRef, Stage
-from gpu_autoscale.model.reasons import Problem, Reason
+from gpu_autoscale.model.reasons import Own, Problem, Public, Reason
 from gpu_autoscale.model.reasons.machines import DOING
 from gpu_autoscale.model.reasons.misfits import amount_words
 from gpu_autoscale.model.text import count, span
@@ -17,15 +17,15 @@ class Rejection(Frozen, frozen=True):
 
 
 class FitsNow(Reason, frozen=True):
-    node: str
+    node: Public[str]
     says = "node {node} has room for it, and the scheduler should place it in a moment"
 
 
 class NodeOnItsWay(Reason, frozen=True):
-    name: str
-    stage: Stage
-    since: float
-    usual_seconds: float | None = None
+    name: Public[str]
+    stage: Public[Stage]
+    since: Public[float]
+    usual_seconds: Public[float | None] = None
 
     def words(self, now: float) -> str:
         noun = "machine" if self.stage in (Stage.REQUESTED, Stage.PROVISIONING) else "node"
@@ -34,25 +34,25 @@ class NodeOnItsWay(Reason, frozen=True):
 
 
 class NeedsNewNode(Reason, frozen=True):
-    pool: str
-    node_group: GroupRef
+    pool: Public[str]
+    node_group: Public[GroupRef]
     says = "it needs a new node from {node_group} in pool {pool}"
 
 
 class TriggeredScaleUp(Reason, frozen=True):
     """Named like the cluster autoscaler's Event, because the OpenShift AI dashboard looks for that name."""
 
-    pool: str
-    node_group: GroupRef
-    before: int
-    after: int
+    pool: Public[str]
+    node_group: Public[GroupRef]
+    before: Public[int]
+    after: Public[int]
     says = "pod triggered scale-up: {node_group} {before} -> {after} in pool {pool}"
 
 
 class ScaleUpAdvised(Reason, frozen=True):
-    pool: str
-    node_group: GroupRef
-    because: Reason
+    pool: Public[str]
+    node_group: Public[GroupRef]
+    because: Public[Reason]
     says = "it needs a new node from {node_group}, but {because}"
 
 
@@ -61,10 +61,10 @@ class NoPools(Problem, frozen=True):
 
 
 class WiderThanEveryPool(Problem, frozen=True):
-    resource: str
-    needed: int
-    pool: str
-    has: int
+    resource: Own[str]
+    needed: Own[int]
+    pool: Public[str]
+    has: Public[int]
 
     def words(self, now: float) -> str:
         needed = amount_words(self.resource, self.needed)
@@ -72,7 +72,7 @@ class WiderThanEveryPool(Problem, frozen=True):
 
 
 class NoPoolFits(Problem, frozen=True):
-    rejections: tuple[Rejection, ...]
+    rejections: Own[tuple[Rejection, ...]]
 
     def words(self, now: float) -> str:
         clauses = list(dict.fromkeys(f"pool {each.pool}: {each.reason.words(now)}" for each in self.rejections))
@@ -83,14 +83,14 @@ class NoPoolFits(Problem, frozen=True):
 
 
 class MayNotWakePool(Reason, frozen=True):
-    field: str
+    field: Public[str]
     says = "its spec.wakeFor.{field} does not match this pod"
 
 
 class SchedulerRefused(Problem, frozen=True):
-    node_group: GroupRef
-    message: str
-    until: float
+    node_group: Public[GroupRef]
+    message: Own[str]
+    until: Public[float]
 
     def words(self, now: float) -> str:
         return (
@@ -101,20 +101,20 @@ class SchedulerRefused(Problem, frozen=True):
 
 
 class LearningDevices(Reason, frozen=True):
-    node_group: GroupRef
-    because: Reason
+    node_group: Public[GroupRef]
+    because: Own[Reason]
     says = "{because}, so {node_group} gets at most one node to learn from"
 
 
 class Gated(Reason, frozen=True):
-    gates: tuple[str, ...]
+    gates: Own[tuple[str, ...]]
 
     def words(self, now: float) -> str:
         return f"it is held by scheduling gate {', '.join(self.gates)}, and triggers no scale-up until that is removed"
 
 
 class WaitsForQuota(Reason, frozen=True):
-    scheduler: str
+    scheduler: Own[str]
     says = "scheduler {scheduler} holds it back for quota, which a new node would not give it"
 
 
@@ -127,45 +127,45 @@ class PartOfNode(Reason, frozen=True):
 
 
 class StandsInForPod(Reason, frozen=True):
-    pod: str
+    pod: Own[str]
     says = "it only stands in for pod {pod}, whose fraction of a GPU triggers a scale-up itself"
 
 
 class Expendable(Reason, frozen=True):
-    priority: int
-    minimum: int
+    priority: Own[int]
+    minimum: Public[int]
     says = "its priority, {priority}, is below {minimum}, so it only uses GPUs that are already free"
 
 
 class Nominated(Reason, frozen=True):
-    node: str
+    node: Public[str]
     says = "the scheduler has nominated node {node}, and is making room for it there"
 
 
 class NotYetJudged(Reason, frozen=True):
-    scheduler: str
+    scheduler: Own[str]
     says = "scheduler {scheduler} has not marked it unschedulable"
 
 
 class TooManyPods(Problem, frozen=True):
-    pods: int
-    most: int
+    pods: Own[int]
+    most: Public[int]
     says = "it asks for {pods:,} pods, and one request may ask for at most {most:,}"
 
 
 class GangIncomplete(Reason, frozen=True):
-    gang: str
-    present: int
-    size: int
+    gang: Own[str]
+    present: Own[int]
+    size: Own[int]
     says = "only {present} of the {size} pods of {gang} can be scheduled yet, so there is no scale-up"
 
 
 class GangDoesNotFit(Problem, frozen=True):
-    gang: str
-    pods: int
-    pods_short: int
-    gpus_short: int
-    because: Reason
+    gang: Own[str]
+    pods: Own[int]
+    pods_short: Own[int]
+    gpus_short: Own[int]
+    because: Own[Reason]
 
     def words(self, now: float) -> str:
         return (

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from gpu_autoscale.model.machines import HIVE, GroupKind, GroupRef
 from gpu_autoscale.model.pools import TimeWindow
-from gpu_autoscale.model.reasons import Problem, Reason
+from gpu_autoscale.model.reasons import Namespaced, Problem, Public, Reason, quoting
 from gpu_autoscale.model.reasons.machines import PROVIDER_CAUSES
 from gpu_autoscale.model.reasons.warm import window_words
 from gpu_autoscale.model.text import count, span
@@ -12,36 +12,37 @@ from gpu_autoscale.model.text import count, span
 
 class InvalidSpec(Problem, frozen=True):
     message: str
+    gist = "the pool is left alone because its spec is invalid"
 
     def words(self, now: float) -> str:
         return f"the pool is left alone because its spec is invalid: {self.message.rstrip('. ')}"
 
 
 class MachineSetMissing(Problem, frozen=True):
-    node_group: GroupRef
+    node_group: Public[GroupRef]
     says = "{node_group} does not exist; create it, or take it out of the pool"
 
 
 class MachineSetShared(Problem, frozen=True):
-    node_group: GroupRef
-    pools: tuple[str, ...]
+    node_group: Public[GroupRef]
+    pools: Public[tuple[str, ...]]
 
     def words(self, now: float) -> str:
         return f"{self.node_group} is left alone because pools {' and '.join(self.pools)} name it; keep one"
 
 
 class UnreadableObject(Problem, frozen=True):
-    kind: str
-    name: str
+    kind: Public[str]
+    name: Namespaced[str]
     error: str = ""
+    gist = "an object cannot be read, so what depends on it is left alone"
 
     def words(self, now: float) -> str:
-        cause = f": {self.error.rstrip('.')}" if self.error else ""
-        return f"{self.kind} {self.name} could not be read, so what depends on it is left alone{cause}"
+        return f"{self.kind} {self.name} could not be read, so what depends on it is left alone{quoting(self.error)}"
 
 
 class ApiUnavailable(Problem, frozen=True):
-    resource: str
+    resource: Public[str]
     says = "{resource} cannot be listed, so what depends on that API waits until it answers"
 
 
@@ -62,17 +63,17 @@ class PlansFailing(Problem, frozen=True):
 
 
 class AdviseMode(Reason, frozen=True):
-    pool: str
+    pool: Public[str]
     says = "pool {pool} is in Advise mode"
 
 
 class PoolPaused(Reason, frozen=True):
-    pool: str
+    pool: Public[str]
     says = "pool {pool} is paused"
 
 
 class MachineSetPaused(Reason, frozen=True):
-    node_group: GroupRef
+    node_group: Public[GroupRef]
     says = "{node_group} is paused"
 
 
@@ -85,6 +86,7 @@ class ManagedByMachineAutoscaler(Reason, frozen=True):
     autoscaler: str  # empty where it has only the annotations: the one that they name may scale another MachineSet
     copied_from: str = ""  # the MachineSet whose annotations it carries
     machine_pool: str | None = None  # set where Hive made the MachineAutoscaler, and would make it again
+    gist = "the cluster autoscaler manages the node group"
 
     def words(self, now: float) -> str:
         if self.node_group.kind is GroupKind.NODE_POOL:
@@ -111,6 +113,7 @@ class ReplicasManagedElsewhere(Problem, frozen=True):
     node_group: GroupRef
     manager: str
     machine_pool: str = ""  # Hive's
+    gist = "another tool manages the node group's replicas"
 
     _EXEMPTIONS: ClassVar[dict[str, str]] = {
         "Argo CD": "add /spec/replicas to the Application's ignoreDifferences, with RespectIgnoreDifferences=true",
@@ -144,6 +147,7 @@ class ReplicasManagedElsewhere(Problem, frozen=True):
 class ReplicasContested(Problem, frozen=True):
     node_group: GroupRef
     by: str
+    gist = "another tool keeps resetting the node group's replicas"
 
     def words(self, now: float) -> str:
         return (
@@ -153,9 +157,9 @@ class ReplicasContested(Problem, frozen=True):
 
 
 class PoolAtMaximum(Problem, frozen=True):
-    pool: str
-    max_nodes: int
-    because: Reason | None = None  # why one of those nodes is of no use
+    pool: Public[str]
+    max_nodes: Public[int]
+    because: Public[Reason | None] = None  # why one of those nodes is of no use
 
     def words(self, now: float) -> str:
         broken = f", and {self.because.words(now)}" if self.because else ""
@@ -163,9 +167,9 @@ class PoolAtMaximum(Problem, frozen=True):
 
 
 class GpuCapReached(Problem, frozen=True):
-    cap: int
-    used: int
-    adds: int
+    cap: Public[int]
+    used: Public[int]
+    adds: Public[int]
 
     def words(self, now: float) -> str:
         used = count(self.used, "GPU")
@@ -176,6 +180,7 @@ class CostCapReached(Problem, frozen=True):
     period: str  # hourly or monthly
     cap: float
     would_be: float
+    gist = "another node would pass the administrator's cap on cost"
 
     def words(self, now: float) -> str:
         cost = "the hourly cost" if self.period == "hourly" else "this month's spend, within the hour,"
@@ -186,28 +191,25 @@ class CostCapReached(Problem, frozen=True):
 
 
 class PriceUnknown(Problem, frozen=True):
-    node_group: GroupRef
+    node_group: Public[GroupRef]
     says = "a cost cap is set and {node_group} has no price; set spec.hourlyPrice on its pool"
 
 
 class BackingOff(Problem, frozen=True):
-    node_group: GroupRef
-    failures: int
-    until: float
-    cause: str
-    message: str
+    node_group: Public[GroupRef]
+    failures: Public[int]
+    until: Public[float]
+    cause: Public[str]
+    message: str = ""
 
     def words(self, now: float) -> str:
-        cause = f"{PROVIDER_CAUSES[self.cause]}: " if self.cause in PROVIDER_CAUSES else ""
+        why = ": ".join(filter(None, (PROVIDER_CAUSES.get(self.cause), self.message.rstrip(". ")))) or self.cause
         failures = "a failure" if self.failures == 1 else f"{self.failures} failures in a row"
-        return (
-            f"{self.node_group} is in backoff for another {span(self.until - now)} after {failures} "
-            f"({cause}{self.message.rstrip('. ')})"
-        )
+        return f"{self.node_group} is in backoff for another {span(self.until - now)} after {failures} ({why})"
 
 
 class Settling(Reason, frozen=True):
-    node_group: GroupRef
+    node_group: Public[GroupRef]
     says = "the number of machines in {node_group} does not match its replicas yet"
 
 

@@ -15,11 +15,11 @@ from gpu_autoscale.model.reasons import Reason
 from gpu_autoscale.model.reasons.misfits import TooCostlyToCheck
 from gpu_autoscale.model.reasons.pods import GangDoesNotFit, TooManyPods
 from gpu_autoscale.planner.deadlines import Deadlines
-from gpu_autoscale.planner.events import for_namespace
 from gpu_autoscale.planner.fit import Fitter, PodRequirements
 from gpu_autoscale.planner.scale_up.capacity_limit import could_ever_fit
 from gpu_autoscale.planner.scale_up.demand import HIGHEST_PRIORITY, Demand
 from gpu_autoscale.planner.state.cluster import ClusterState
+from gpu_autoscale.privacy.reasons import public_words
 
 BOOKING_TIMEOUT = 600  # seconds for which provisioned GPUs wait for their pods, as Kueue expects
 MAX_WAIT = 7 * 24 * 3600  # for capacity, as with the cluster autoscaler
@@ -190,7 +190,7 @@ def _progress(entry: OpenRequest, state: ClusterState, deadlines: Deadlines) -> 
         return [Condition("Provisioned", False, "CapacityIsNotFound", "too few GPUs are free")]
     if not obstacle:
         return [Condition("Provisioned", False, "NodesOnTheirWay", "waiting for the GPUs to be allocatable")]
-    message = f"{_cause(obstacle).code}: {for_namespace(obstacle, entry.request.namespace).words(state.now)}"
+    message = f"{_cause(obstacle).code}: {public_words(obstacle, entry.request.namespace, state.now)}"
     conditions = [Condition("Provisioned", False, "CapacityIsNotFound", message)]
     give_up_at = entry.request.created + MAX_WAIT
     deadlines.add(give_up_at)

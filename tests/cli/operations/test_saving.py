@@ -151,4 +151,28 @@ def test_a_token_in_a_log_does_not_reach_the_bundle(token):
         logs = run
 
     with zipfile.ZipFile(io.BytesIO(bundle(b"{}", Reading(NOW), Chatty(), "gpu-autoscale"))) as archive:
-        assert archive.read("events/gpu-autoscale.txt") == b"sent Authorization: Bearer [token] twice"
+        assert archive.read("events/gpu-autoscale.txt") == b"sent Authorization: Bearer [redacted] twice"
+
+
+def test_logs_are_chosen_by_namespace_and_owner(tmp_path):
+    world = World(tmp_path)
+    world.node("gpu-1", None)
+    wanted = {
+        ("openshift-nfd", "nfd-worker", "DaemonSet"): True,
+        ("team", "nfd-worker", "DaemonSet"): False,
+        (OPERATOR, "nvidia-driver", "DaemonSet"): True,
+        (OPERATOR, "gpu-operator-5d", "ReplicaSet"): True,
+        (OPERATOR, "someones-test", "Job"): False,
+        ("ml-ops", "gpu-autoscale-7f", "ReplicaSet"): True,
+        ("ml-ops", "database", "StatefulSet"): False,
+    }
+    for namespace, owner, kind in wanted:
+        owned = {"ownerReferences": [{"kind": kind, "name": owner, "controller": True}]}
+        world.pod(f"{owner}-x", 0, "gpu-1", namespace, metadata=owned)
+
+    class Quiet:
+        run = logs = staticmethod(lambda *_: "")
+
+    names = zipfile.ZipFile(io.BytesIO(bundle(b"{}", read_saved(str(world.save())), Quiet(), "ml-ops"))).namelist()
+    assert {key: f"logs/{key[0]}/{key[1]}-x.log" in names for key in wanted} == wanted
+    assert "events/team.txt" not in names

@@ -5,14 +5,21 @@ SOAK_HISTORIES sets how many, and SOAK_FIRST_SEED where they start.
 
 import os
 import random
+import re
 from collections import Counter
 
 import msgspec
 from msgspec.structs import replace
 
+from gpu_autoscale.codec.core.events import encode_event
+from gpu_autoscale.controller.pod_events import NodeProgress
+from gpu_autoscale.model.actions import AnswerProvisioningRequest
 from gpu_autoscale.model.base import FrozenMap
+from gpu_autoscale.model.gangs import Condition
+from gpu_autoscale.model.machines import Autoscaler
+from gpu_autoscale.model.memory import Backoff
 from gpu_autoscale.model.nodes import HOSTNAME, ZONE, Taint
-from gpu_autoscale.model.pods import HostPort, NodeTerm, Owner, PodTerm, Spread, Toleration
+from gpu_autoscale.model.pods import HostPort, NodeTerm, Owner, Pod, PodTerm, Spread, Toleration
 from gpu_autoscale.model.pools import TimeWindow
 from gpu_autoscale.model.quantities import GIB, GPU
 from gpu_autoscale.model.selectors import Requirement
@@ -30,6 +37,7 @@ SECRET = "rival"  # in the name of everything that belongs to another team
 TEAMS = (OWN, f"{SECRET}-a", f"{SECRET}-b")
 OWNER_LABEL = f"{SECRET}.example.com/owner"
 PRICE = 1234.5
+CAPS = (1777.25, 37777.25, 247777.25)
 
 
 def moments(seed):
@@ -44,6 +52,7 @@ def moments(seed):
 
 def shared_between_teams(snapshot, now, rng):
     """Gives the pods to three teams, and adds what teams bring: labels, taints, limits, volumes and more pods."""
+    snapshot = with_secret_messages(snapshot)
     owners = {each.name: rng.choice([None, None, *TEAMS]) for each in snapshot.node_groups}
     tainted = rng.random() < 0.5
 
@@ -61,24 +70,64 @@ def shared_between_teams(snapshot, now, rng):
         team = rng.choice(TEAMS)
         pod = random_pod(f"{team}-waits-{number}", rng, team)
         pods.append(replace(pod, created=now - 60, unschedulable=builders.pending_pod().unschedulable))
-    caps = rng.choice(
-        [{}, {}, {}, {"max_hourly_cost": PRICE * rng.choice([1, 30, 100])}, {"max_monthly_cost": PRICE * 200}]
-    )
+    caps = rng.choice([{}, {}, {}, {"max_hourly_cost": rng.choice(CAPS)}, {"max_monthly_cost": rng.choice(CAPS)}])
+    shipper = builders.pod(SECRET, 0, 5, namespace=TEAMS[1], owner=Owner("DaemonSet", SECRET))
+    shipper = replace(shipper, needs=replace(shipper.needs, tolerations=(Toleration(operator="Exists"),)))
     return replace(
         snapshot,
         pools=[random_pool(pool, now, rng, priced=bool(caps)) for pool in snapshot.pools],
         node_groups=[replace(each, template=marked(each.template, each.name)) for each in snapshot.node_groups],
         nodes=nodes,
         pods=pods,
+        daemon_sets=(*snapshot.daemon_sets, *[shipper] * (rng.random() < 0.2)),
         namespace_uids={team: f"uid-{number}" for number, team in enumerate(TEAMS)},
         storage=volumes(rng),
         policy=replace(snapshot.policy, **caps),
     )
 
 
+def with_secret_messages(thing):
+    """Marks all that a provider, a kubelet or an administrator's tool has said, however deep it lies."""
+    if isinstance(thing, Pod) and not thing.failure:
+        return thing
+    if isinstance(thing, msgspec.Struct):
+        fields = {name: with_secret_messages(value) for name, value in msgspec.structs.asdict(thing).items()}
+        ours = isinstance(thing, Backoff) and thing.workload  # about a pod, and told only to its own workload
+        if fields.get("message") and not (ours or isinstance(thing, Condition)):
+            fields["message"] += f" {SECRET}"
+        if isinstance(thing, Autoscaler):
+            fields["name"] = SECRET
+        return type(thing)(**fields)
+    if isinstance(thing, dict):
+        return type(thing)({key: with_secret_messages(value) for key, value in thing.items()})
+    return type(thing)(map(with_secret_messages, thing)) if type(thing) in (list, tuple) else thing
+
+
+def written_for_the_team(views, now):
+    """The Events in its namespace, and the conditions of its ProvisioningRequests."""
+    plan = views.administrator.plan
+    progress = (each.event for each in NodeProgress().events(plan, now))
+    events = (*plan.events, *progress, *(event for step in plan.steps for event in step.events))
+    actions = (action for step in plan.steps for action in step.actions)
+    return [
+        *(encode_event(event, now, standing=True) for event in events if event.subject.namespace == OWN),
+        *(each.conditions for each in actions if isinstance(each, AnswerProvisioningRequest)),
+    ]
+
+
+def can_be_followed(advice, commands=()):
+    needs_rights = re.search(
+        r"spec\.|GPUPool|[Aa]dd (a |the |\w+ )?(pool|nodes?|GPU)\b(?! affinity)|[Rr]aise|Resume", advice
+    )
+    told_to_ask = "an administrator" in advice or "Do not add" in advice
+    return (told_to_ask or not needs_rights) and all(f"-n {OWN}" in command for command in commands)
+
+
 def given_to_a_team(pod):
     job = pod.owner.name if pod.owner else pod.name
     team = OWN if pod.provisioning_request else random.Random(job).choice(TEAMS)
+    if team == OWN and pod.failure:  # the team can read that on its own pod
+        pod = replace(pod, failure=replace(pod.failure, message=pod.failure.message.removesuffix(SECRET)))
     owner = pod.owner and Owner(pod.owner.kind, f"{team}-{job}")
     gang = pod.gang and replace(pod.gang, name=f"{team}-{pod.gang.name}")
     return replace(pod, namespace=team, name=f"{team}-{pod.name}", owner=owner, gang=gang)
@@ -143,10 +192,13 @@ def random_workloads(rng):
 
 def compare(views, rng, told):
     """Returns everything that the user saw."""
-    seen = [views.text]
+    seen = [views.text, written_for_the_team(views, views.own.now)]
     for pod in views.own.snapshot.pods:
         theirs, ours = views.why(pod.name)
         seen.append(ours)
+        assert can_be_followed(ours.next, ours.commands), ours
+        assert bool(ours.notes) == (ours.reason == "Unknown")
+        told["secret"] += SECRET in theirs.message
         if not pod.node:
             told["why", ours.reason != "Unknown"] += 1
         if ours.reason != "Unknown":
@@ -164,6 +216,7 @@ def compare(views, rng, told):
             seen.append(ours)
             told["fit", ours.verdict != "Unknown"] += 1
             told[ours.verdict] += 1
+            assert can_be_followed(ours.next), ours
             if ours.verdict != "Unknown":
                 assert (ours.verdict, ours.nodes) == (theirs.verdict, theirs.nodes), (theirs, ours)
             if ours.node_groups:
@@ -186,12 +239,13 @@ def test_a_user_gets_the_administrators_answer_or_none_and_no_other_teams_name()
             for snapshot, now, rng in moments(seed):
                 seen = msgspec.json.encode(compare(Views(snapshot, now), rng, told)).decode()
                 assert SECRET not in seen
-                assert not [price for price in (PRICE, 3 * PRICE, 5 * PRICE, 7 * PRICE) if f"{price}" in seen]
+                assert not re.search(r"1,?234\.5|3,?703\.5|6,?172\.5|8,?641\.5|777\.25", seen)
         except Exception as error:
             error.add_note(f"SOAK_FIRST_SEED={seed} SOAK_HISTORIES=1 repeats it")
             raise
     print(told)
     if COUNT >= 30:  # "cannot tell" to everything would contradict nothing
+        assert told["secret"] > 10  # the administrator is told
         assert told["why", True] > 20 * told["why", False]
         assert told["fit", True] > told["fit", False] / 2
         assert all(told[verdict] for verdict in ("RunsNow", "AfterScaleUp", "Waits", "Never"))

@@ -4,15 +4,17 @@ import pytest
 from msgspec.structs import replace
 
 from gpu_autoscale.codec.plugin import evidence
+from gpu_autoscale.diagnose.tenant.summarise import with_share
 from gpu_autoscale.diagnose.tenant.waiting import WaitingAnalysis
 from gpu_autoscale.diagnose.why.subjects import ask_about
 from gpu_autoscale.model.base import FrozenMap
 from gpu_autoscale.model.machines import ProviderError
 from gpu_autoscale.model.memory import Memory, NodeGroupMemory
-from gpu_autoscale.model.nodes import KARPENTER_POOL, Taint
-from gpu_autoscale.model.pods import Owner, PodStartTimes, Toleration
+from gpu_autoscale.model.nodes import HOSTNAME, KARPENTER_POOL, ZONE, Taint
+from gpu_autoscale.model.pods import Owner, PodStartTimes, PodTerm, Toleration
 from gpu_autoscale.model.pools import Policy, Pool
 from gpu_autoscale.model.queues import QueuedWork, Queues
+from gpu_autoscale.model.selectors import Requirement
 from gpu_autoscale.model.shapes import Shape
 from gpu_autoscale.model.snapshot import Snapshot
 from gpu_autoscale.model.workloads import Part
@@ -164,3 +166,39 @@ def test_the_summary_has_been_checked_against_every_setting_that_the_planner_has
     }
     for kind, names in checked.items():
         assert set(kind.__struct_fields__) == set(names.split())
+
+
+def avoiding(name, selector, key=ZONE, **fields):
+    terms = tuple(PodTerm(key, (each,), namespace_selector=()) for each in selector)
+    return pod(name, 0, namespace="other", needs={"anti_affinity": terms}, **fields)
+
+
+MANY = [Requirement(f"k{number}", "Exists") for number in range(5000)]
+
+
+@pytest.mark.parametrize(
+    ("theirs", "verdict"),
+    [
+        (avoiding("gated", [Requirement("a", "DoesNotExist")], gates=("never",)), "RunsNow"),
+        (avoiding("many-labels", MANY, node="node"), "RunsNow"),
+        (avoiding("another-app", [Requirement("app", "In", ("theirs",))], node="node"), "RunsNow"),
+        (avoiding("elsewhere", [Requirement("a", "DoesNotExist")], HOSTNAME, node="worker"), "RunsNow"),
+        (avoiding("exclusive", [Requirement("a", "DoesNotExist")], HOSTNAME, node="node"), "Unknown"),
+        (avoiding("us-too", [*MANY, Requirement("app", "In", ("ours",))], node="node"), "Unknown"),
+        (pod("greedy", 0, namespace="other", node="node", resource="example.com/x"), "RunsNow"),
+    ],
+    ids=lambda each: getattr(each, "name", ""),
+)
+def test_another_teams_rules_cost_an_answer_only_where_they_bear_on_it(theirs, verdict):
+    ours = pod("ours", 0, labels=FrozenMap({"app": "ours"}), node="worker")
+    views = Views(one_node(theirs, ours))
+    assert views.fit(workload(pod("new", labels=ours.labels)))[0][1].verdict == verdict
+    assert len(views.text) < 5000
+
+
+def test_a_summary_that_is_too_large_loses_the_pods_of_the_namespace_that_floods_it():
+    flood = [pending_pod(f"p{number}", gpus=8, namespace="other", created=1) for number in range(50)]
+    views = Views(at_zero(*flood, pending_pod(created=2)))
+    summary = with_share(views.summary, views.administrator.snapshot, 5)
+    assert sum(len(entry.pods) for entry in summary.verdicts) == 6
+    assert ask_about("Pod", "pod", OWN, WaitingAnalysis(views.own, summary, OWN)).reason == "NeedsNewNode"

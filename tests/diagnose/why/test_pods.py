@@ -163,7 +163,7 @@ def test_who_adds_the_node(tmp_path):
     assert "MachineAutoscaler whole-limits" in world.ask("why", "tune")["next"]
     world.objects.remove(autoscaler)
     world.pool()
-    assert world.ask("why", "tune")["next"].startswith("No scaler is leading.")
+    assert world.ask("why", "tune")["next"].endswith("No scaler is leading.")
 
 
 def test_pods_that_are_not_gpu_work(world):

@@ -3,6 +3,7 @@ import pytest
 from gpu_autoscale.model.pods import Owner
 from gpu_autoscale.model.quantities import CPU
 from gpu_autoscale.model.reasons import misfits
+from gpu_autoscale.privacy.reasons import public_words
 from tests.builders import node, pending_pod, pod
 from tests.planner.fake_cluster import FakeCluster
 from tests.planner.fit.fitting import on_new, on_node, shape
@@ -51,6 +52,6 @@ def test_no_daemon_is_blamed_for_other_pods_or_for_a_pod_larger_than_the_node():
 def test_a_pods_event_does_not_name_another_teams_daemon_set(namespace, named):
     large = pod("shipper", gpus=0, cpu=45, namespace=namespace, owner=Owner("DaemonSet", "shipper"))
     cluster = FakeCluster(daemon_sets=(large,)).add(pending_pod(cpu=4)).settle()
-    [event] = cluster.said("NoPoolFits")
+    event = public_words(cluster.verdict(), "team", cluster.now)
     assert f"{namespace}/shipper takes 45 CPUs" in cluster.verdict().words(cluster.now)
     assert ("shipper" in event, "takes 45 CPUs" in event) == (named, True)

@@ -1,4 +1,4 @@
-"""Keeps names out of the summary that an administrator may have taken from a team, and still lets pods match them.
+"""Hides the names that an administrator may have taken from a team, and still lets pods match them.
 
 A label such as team=vision is published as two digests. A user whose pod selects that label knows both words, so their
 plugin puts them back. Any other digest stays, and matches nothing of theirs, just as the word would not have.
@@ -11,12 +11,12 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
+from gpu_autoscale.catalog.accelerators import vendor_of_resource
 from gpu_autoscale.model.base import FrozenMap, Labels
 from gpu_autoscale.model.gpu_stack import MIG_CONFIG
 from gpu_autoscale.model.nodes import DOMAIN, Taint
 from gpu_autoscale.model.pods import NodeTerm, Pod
 from gpu_autoscale.model.selectors import Requirement, Selector
-from gpu_autoscale.planner.shapes.resources import is_vendor_resource
 
 HIDDEN = re.compile(r"hidden-[0-9a-f]{10}")
 
@@ -43,6 +43,10 @@ def hidden(word: str) -> str:
     return f"hidden-{short_digest(word)}"
 
 
+def readable(text: str) -> str:
+    return HIDDEN.sub("(hidden)", text)
+
+
 @lru_cache(maxsize=8192)
 def public_key(key: str) -> str:
     return key if _PUBLIC_LABEL.fullmatch(key) or key == MIG_CONFIG else hidden(key)
@@ -60,7 +64,7 @@ def public_labels(labels: Labels) -> FrozenMap[str]:
 
 
 def public_taint(taint: Taint) -> Taint:
-    known = taint.key.startswith(_PUBLIC_TAINT_PREFIXES) or is_vendor_resource(taint.key)
+    known = taint.key.startswith(_PUBLIC_TAINT_PREFIXES) or vendor_of_resource(taint.key)
     return Taint(taint.key if known else hidden(taint.key), public_value("", taint.value), taint.effect)
 
 
