@@ -151,9 +151,15 @@ class World:
         requests = [{"name": "gpus", "exactly": {"deviceClassName": "gpu.nvidia.com", "count": 3}}]
         self.add(document("ResourceClaimTemplate", "gpus", "team", spec={"spec": {"devices": {"requests": requests}}}))
 
-    def event(self, name, reason, message, source="kubelet", kind="Pod"):
-        about = {"involvedObject": {"kind": kind, "namespace": "team", "name": name}, "source": {"component": source}}
-        return self.add(document("Event", f"{name}.{reason}", "team", 1, reason=reason, message=message, **about))
+    def event(self, name, reason, message, source="kubelet", kind="Pod", namespace="team", age=1):
+        about = {
+            "involvedObject": {"kind": kind, "namespace": namespace, "name": name},
+            "source": {"component": source},
+        }
+        about["type"] = "Normal" if reason in ("Pulling", "Pulled", "Started", "Scheduled") else "Warning"
+        return self.add(
+            document("Event", f"{name}.{reason}", namespace, age, reason=reason, message=message, **about), age
+        )
 
     def queue(self, team="team", gpus=4, used=0, version="v1beta2", cohort=None, flavor="a10g"):
         def amounts(field, gpus, others):

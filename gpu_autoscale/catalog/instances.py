@@ -5,6 +5,8 @@ import re
 from collections.abc import Mapping
 from functools import cache
 
+from msgspec.structs import replace
+
 from gpu_autoscale.catalog.accelerators import GpuModel, models
 from gpu_autoscale.catalog.tables import read_tables, read_text
 from gpu_autoscale.model.base import EMPTY, Frozen, FrozenMap
@@ -44,11 +46,15 @@ def instance_types() -> Mapping[tuple[str, str], InstanceType]:
             cpus=int(row["cpus"]),
             memory=round(float(row["memory_gib"]) * 1024) * MIB,
             gpus=int(row["gpus"]),
-            model=models()[row["model"]] if row["model"] else None,
+            model=_model(*row["model"].split(":")) if row["model"] else None,
             labels=FrozenMap([row["label"].split("=")]) if row["label"] else EMPTY,
         )
         for row in csv.DictReader(lines)
     }
+
+
+def _model(name: str, memory_mib: str = "") -> GpuModel:
+    return replace(models()[name], memory_mib=int(memory_mib)) if memory_mib else models()[name]
 
 
 def instance_type(platform: str, name: str) -> InstanceType | None:

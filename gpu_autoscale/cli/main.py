@@ -18,7 +18,6 @@ SECTIONS = {
 }
 COMMANDS = tuple(name for names in SECTIONS.values() for name in names)
 _PLUGIN_NAMES = {"oc-gpu_autoscale": "oc gpu-autoscale", "kubectl-gpu_autoscale": "kubectl gpu-autoscale"}
-_FLAGS_WITH_VALUES = ("--kubeconfig", "--context", "-n", "--namespace", "-o", "--output", "--snapshot")
 
 
 class Commands(click.Group):
@@ -37,10 +36,16 @@ class Commands(click.Group):
         """Like `oc`, takes flags before the command as well as after it."""
         at = 0
         while at < len(args) and args[at].startswith("-"):
-            at += 2 if args[at] in _FLAGS_WITH_VALUES else 1
+            at += 2 if self._takes_value(ctx, args, at) else 1
         if at < len(args) and "--version" not in args[:at]:
             args = [args[at], *args[:at], *args[at + 1 :]]
         return super().parse_args(ctx, args)
+
+    def _takes_value(self, ctx: click.Context, args: list[str], at: int) -> bool:
+        """A value can be spelt like a command, as in `-n demo`, so the commands that are named say."""
+        named = filter(None, (self.get_command(ctx, word) for word in args[at + 1 :]))
+        options = (each for command in named for each in command.params if isinstance(each, click.Option))
+        return any(args[at] in each.opts and not each.is_flag for each in options)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, names in SECTIONS.items():

@@ -21,7 +21,7 @@ class Parsed(click.ParamType):  # type: ignore[type-arg, unused-ignore]  # gener
         from gpu_autoscale.model import quantities
 
         try:
-            parse = quantities.parse_duration if self.name == "duration" else quantities.parse_quantity
+            parse = quantities.parse_duration if self.name == "duration" else quantities.parse_size
             return float(parse(value) if isinstance(value, str) else value)
         except UserError as error:
             self.fail(str(error), param, ctx)

@@ -5,6 +5,7 @@
 import contextlib
 import copy
 import os
+import ssl
 import threading
 import time
 from pathlib import Path
@@ -17,7 +18,7 @@ from kubernetes.client import Configuration
 from kubernetes.client.rest import RESTClientObject, should_bypass_proxies
 from kubernetes.config import ConfigException, incluster_config, kube_config
 
-from gpu_autoscale.cluster.proxies import pool_manager
+from gpu_autoscale.cluster.proxies import pool_manager, tls_context
 from gpu_autoscale.model.base import Frozen
 from gpu_autoscale.model.errors import UserError
 
@@ -89,9 +90,12 @@ class Credentials:
         # The library works out the TLS options. Its own proxy support sends no password.
         direct = copy.copy(self._configuration)
         direct.proxy, direct.connection_pool_maxsize = None, _CONNECTIONS
-        if not direct.verify_ssl:
+        options = RESTClientObject(direct).pool_manager.connection_pool_kw
+        if direct.verify_ssl:
+            options["ssl_context"] = _trust(options)
+        else:
             urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
-        return pool_manager(self.proxy, **RESTClientObject(direct).pool_manager.connection_pool_kw)
+        return pool_manager(self.proxy, **options)
 
     def _load(self) -> Any:
         login, configuration = self._login, Configuration()
@@ -159,3 +163,20 @@ def _apply_flags(login: Login, configuration: Any) -> None:
         configuration.host = login.server if "://" in login.server else f"https://{login.server}"
     if login.token or login.server:
         configuration.refresh_api_key_hook = None  # it would put the kubeconfig's values back
+
+
+def _trust(options: dict[str, Any]) -> ssl.SSLContext:
+    """Takes the certificates out of `options`: urllib3 would load them again while other threads use the context."""
+    context = tls_context()
+    file, data, own, key = (options.pop(name, None) for name in ("ca_certs", "ca_cert_data", "cert_file", "key_file"))
+    try:
+        if file or data:
+            context.load_verify_locations(file, cadata=data)
+        else:
+            context.load_default_certs()
+        if own:
+            context.load_cert_chain(own, key)
+    except OSError as error:
+        cause = f"The certificates in the kubeconfig cannot be read: {error.strerror}."
+        raise UserError(cause, "Log in again with `oc login`.") from None
+    return context

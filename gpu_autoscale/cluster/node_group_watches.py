@@ -68,7 +68,9 @@ class NodeGroupWatches:
             known, objects = self._all_objects(), self._objects_of(fresh)
             withheld = []
             for name, pool in self._groups.items():
-                if missing := sorted(_to_list([pool], known) - fresh, key=_in_order):
+                # Without the template of a provider that we do not know, the group goes by its annotations.
+                stale = (each for each in _to_list([pool], known) - fresh if each.kind in node_group_apis.KINDS)
+                if missing := sorted(stale, key=_in_order):
                     withheld.append(Unreadable(kind=pool.group_kind, name=name, error=self._why_missing(missing[0])))
             return objects, withheld
 
@@ -181,4 +183,5 @@ def _annotated_groups(assembled: Assembled) -> set[str]:
 
 def _in_order(listed: Listed) -> tuple[int, str, str]:
     """A group's own kind comes first, so that its error is the one that is reported."""
-    return node_group_apis.KINDS.index(listed.kind), listed.namespace, listed.name
+    known = node_group_apis.KINDS
+    return known.index(listed.kind) if listed.kind in known else len(known), listed.namespace, listed.name

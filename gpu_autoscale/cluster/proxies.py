@@ -1,5 +1,6 @@
 """Connections through the proxies that `oc` takes: HTTP, HTTPS and SOCKS, with or without a password."""
 
+import ssl
 from typing import Any
 from urllib.parse import unquote
 
@@ -44,3 +45,10 @@ def _parse(proxy: str) -> urllib3.util.Url:
             "Write it like http://HOST:PORT or socks5://USER:PASSWORD@HOST:PORT, with special characters %-encoded.",
         )
     return url
+
+
+def tls_context() -> ssl.SSLContext:
+    """Trusts as `oc` does: any certificate in a bundle, whether or not it is a root. It holds none yet."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    return context

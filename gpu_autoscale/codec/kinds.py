@@ -83,6 +83,7 @@ JOB = _optional("Job", "batch", "v1", "jobs", job_retries.decode_job_retries)
 VOLUME_CLAIM = Kind("PersistentVolumeClaim", "", _V1, "persistentvolumeclaims", storage.decode_volume_claim)
 VOLUME = Kind("PersistentVolume", "", _V1, "persistentvolumes", storage.decode_volume)
 STORAGE_CLASS = Kind("StorageClass", "storage.k8s.io", _V1, "storageclasses", storage.decode_storage_class)
+CSI_NODE = _optional("CSINode", "storage.k8s.io", "v1", "csinodes", storage.decode_csi_node)
 
 DEVICE_CLASS = _dra("DeviceClass", "deviceclasses", devices.decode_device_class)
 RESOURCE_SLICE = _dra("ResourceSlice", "resourceslices", devices.decode_resource_slice)
@@ -90,6 +91,7 @@ RESOURCE_CLAIM = _dra("ResourceClaim", "resourceclaims", devices.decode_resource
 CLAIM_TEMPLATE = _dra("ResourceClaimTemplate", "resourceclaimtemplates", devices.decode_resource_claim_template)
 
 CLUSTER_POLICY = _optional("ClusterPolicy", "nvidia.com", "v1", "clusterpolicies", operator.decode_cluster_policy)
+GPU_CLUSTER = _optional("GPUCluster", "nvidia.com", "v1alpha1", "gpuclusters", operator.decode_gpu_cluster)
 OPERATOR_CONFIG = Kind("ConfigMap", "", _V1, "configmaps", config_maps.decode_config_map, GPU_OPERATOR)
 KUBELET_CONFIG = _optional(
     "KubeletConfig", "machineconfiguration.openshift.io", "v1", "kubeletconfigs", kubelet_configs.decode_kubelet_config
@@ -127,11 +129,13 @@ KINDS = (
     VOLUME_CLAIM,
     VOLUME,
     STORAGE_CLASS,
+    CSI_NODE,
     DEVICE_CLASS,
     RESOURCE_SLICE,
     RESOURCE_CLAIM,
     CLAIM_TEMPLATE,
     CLUSTER_POLICY,
+    GPU_CLUSTER,
     OPERATOR_CONFIG,
     KUBELET_CONFIG,
     *GANGS,

@@ -10,6 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from gpu_autoscale.codec.cluster_api.api import MACHINE_DEPLOYMENTS, STANDALONE_SETS
+from gpu_autoscale.codec.cluster_api.infrastructure import INFRASTRUCTURE, template_kind
 from gpu_autoscale.codec.cluster_api.machines import NODE_POOL
 from gpu_autoscale.codec.hypershift.api import NODE_POOLS
 from gpu_autoscale.codec.kinds import Kind
@@ -42,11 +43,15 @@ def pool_field(group: NodeGroupSpec) -> str:
 
 
 def api_of_kind(kind: Kind) -> NodeGroupApi | None:
+    if kind.group == INFRASTRUCTURE:
+        return MACHINE_DEPLOYMENTS
     return next((api for api in APIS if kind in api.kinds), None)
 
 
 def kind_of(found: Mapping[str, Any]) -> Kind | None:
     """The kind of an object from a file. A NodePool's Machines are Cluster API's, with an annotation."""
+    if found["apiVersion"].startswith(f"{INFRASTRUCTURE}/") and found["kind"].endswith("MachineTemplate"):
+        return template_kind(found["kind"])
     annotations = (found.get("metadata") or {}).get("annotations")
     apis = (NODE_POOLS, *APIS) if isinstance(annotations, dict) and NODE_POOL in annotations else APIS
     for kind in (kind for api in apis for kind in api.kinds):

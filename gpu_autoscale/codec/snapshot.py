@@ -58,7 +58,11 @@ def assemble(decoded: Decoded, policy: Policy, memory: Memory) -> Snapshot:
     dra = (of(kinds.RESOURCE_SLICE), of(kinds.DEVICE_CLASS), of(kinds.RESOURCE_CLAIM), of(kinds.CLAIM_TEMPLATE))
     daemon_sets = tuple(of(kinds.DAEMON_SET))
     gpu_stack = assemble_gpu_stack(
-        of(kinds.CLUSTER_POLICY), of(kinds.OPERATOR_CONFIG), of(kinds.KUBELET_CONFIG), daemon_sets
+        of(kinds.CLUSTER_POLICY),
+        of(kinds.GPU_CLUSTER),
+        of(kinds.OPERATOR_CONFIG),
+        of(kinds.KUBELET_CONFIG),
+        daemon_sets,
     )
     node_groups = node_group_apis.assemble(of)
     namespaces = of(kinds.NAMESPACE)
@@ -74,7 +78,7 @@ def assemble(decoded: Decoded, policy: Policy, memory: Memory) -> Snapshot:
         budgets=of(kinds.BUDGET),
         jobs=of(kinds.JOB),
         gpu_stack=gpu_stack,
-        storage=assemble_storage(of(kinds.VOLUME_CLAIM), of(kinds.VOLUME), of(kinds.STORAGE_CLASS)),
+        storage=assemble_storage(of(kinds.VOLUME_CLAIM), of(kinds.VOLUME), of(kinds.STORAGE_CLASS), of(kinds.CSI_NODE)),
         devices=assemble_devices(*dra, declared_drivers=drivers),
         gangs=[gang for kind in kinds.GANGS for gang in of(kind)],
         provisioning_requests=of(kinds.PROVISIONING_REQUEST),

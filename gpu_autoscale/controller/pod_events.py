@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gpu_autoscale.model.machines import ON_ITS_WAY, Machine, Stage
+from gpu_autoscale.model.machines import Machine, Stage
 from gpu_autoscale.model.plan import Event, Plan, Step, Subject, Verdict
 from gpu_autoscale.model.pods import Pod
 from gpu_autoscale.model.reasons import Public, Reason
@@ -17,6 +17,7 @@ from gpu_autoscale.model.reasons.spot import SpotNodeLost
 from gpu_autoscale.model.snapshot import Snapshot
 from gpu_autoscale.model.text import span
 from gpu_autoscale.planner.events import event_on
+from gpu_autoscale.planner.state.stage_times import seconds_to_usable
 
 MAX_STAGE_EVENTS_PER_POD = 10
 MAX_STAGE_EVENTS_PER_MINUTE = 600  # over all pods, so that a large job cannot hold up the other Events
@@ -92,14 +93,8 @@ class NodeProgress:
 
 def _seconds_left(node: NodeOnItsWay, verdict: Verdict, plan: Plan, now: float) -> float | None:
     memory = plan.memory.groups.get(verdict.node_group)
-    if memory is None or node.stage not in ON_ITS_WAY:
-        return None
-    usual = [memory.usual_seconds.get(stage) for stage in ON_ITS_WAY[ON_ITS_WAY.index(node.stage) :]]
-    # Until a MachineSet's first node is up, only its early stages have been timed.
-    if not any(usual) or not (memory.learned or Stage.DRIVER in memory.usual_seconds):
-        return None
-    this_stage, *later = (seconds or 0 for seconds in usual)
-    return max(this_stage - (now - node.since), 0) + sum(later)
+    shapes = (each.shape for pool in plan.pools for each in pool.node_groups if each.name == verdict.node_group)
+    return seconds_to_usable(memory.usual_seconds, next(shapes, None), node.stage, now - node.since) if memory else None
 
 
 class _LostPod(NamedTuple):

@@ -27,7 +27,7 @@ SHORTEST_GAP = 0.05
 SUMMARY_BACKGROUND = 3.0
 SUMMARY_REMADE_AFTER = 900  # what is left under a monthly cap falls with no change in the cluster
 
-_BACKGROUND_KINDS = (kinds.NAMESPACE, kinds.BUDGET, kinds.JOB, kinds.VOLUME_CLAIM, kinds.VOLUME)
+_BACKGROUND_KINDS = (kinds.NAMESPACE, kinds.BUDGET, kinds.JOB, kinds.VOLUME_CLAIM, kinds.VOLUME, kinds.CSI_NODE)
 
 
 class Trigger:

@@ -219,6 +219,7 @@ _BY_REASONS: dict[tuple[type[Reason], ...], Advice | Callable[[Any], Advice]] = 
     ),
     (pods.PartOfNode,): by_admin("Look at the node that it belongs to.", f"{PLUGIN} doctor"),
     (pods.Expendable,): act("Wait for a free GPU, or give it a higher PriorityClass."),
+    (pods.ScaleUpDelayed,): wait("Wait, or take that annotation off the pod."),
     (pods.NotYetJudged,): lambda r: wait(f"Wait a moment. If this lasts, scheduler {r.scheduler} may not be running."),
     (pods.TooManyPods,): act("Correct its count, or split the work."),
     (pods.GangIncomplete,): act("Find out why the rest of its pods are missing or held back."),
@@ -232,6 +233,9 @@ _BY_REASONS: dict[tuple[type[Reason], ...], Advice | Callable[[Any], Advice]] = 
     (misfits.OtherVendor,): lambda r: either("Take the variable out of the pod", f"add a pool of {r.vendor} GPUs."),
     (misfits.TooCostlyToCheck,): lambda r: act(f"Make its {r.part} fewer or simpler."),
     (misfits.OnlySlices,): _slices,
+    (misfits.OnlyShares,): either(
+        "If shares will do, select that pool by one of its sharing labels", "add a pool of whole GPUs."
+    ),
     (misfits.OneSharePerContainer,): act("Ask for 1 in each container: two shares are no more GPU than one."),
     (misfits.NodeCordoned, machines.Cordoned): by_admin("Uncordon the node once whoever cordoned it has finished."),
     (misfits.TaintNotTolerated,): lambda r: for_taint(r.taint),
@@ -241,7 +245,10 @@ _BY_REASONS: dict[tuple[type[Reason], ...], Advice | Callable[[Any], Advice]] = 
         "Loosen the pod's affinity or topology spread", "add nodes where it would be met."
     ),
     (misfits.VolumeElsewhere,): _volume_elsewhere,
-    (misfits.VolumeInUse,): lambda r: act(f"Wait for pod {r.pod} to end, or give this one a claim of its own."),
+    (misfits.VolumeInUse, misfits.VolumeAttachedElsewhere): lambda r: act(
+        f"Wait for pod {r.pod} to end, or give this one a claim of its own."
+    ),
+    (misfits.AttachLimitReached,): either("Use fewer volumes", "add another GPU node."),
     (misfits.VolumeNotBound,): lambda r: act(f"Find out why claim {r.claim} has no volume: its Events will say."),
     (misfits.MissingObject,): lambda r: act(f"Create {r.kind} {r.name}, or correct its name in the pod."),
     (misfits.ClaimElsewhere,): act("Make room on the node that has the claim's devices, or use a new claim."),
@@ -254,6 +261,7 @@ _BY_REASONS: dict[tuple[type[Reason], ...], Advice | Callable[[Any], Advice]] = 
     (pools.InvalidSpec, pools.MachineSetMissing, pools.MachineSetShared): act(
         "Correct the GPUPool.", "oc get gpupools"
     ),
+    (pools.ScaledByAnotherPool,): wait("Nothing. Take the node group out of this pool once you have compared them."),
     (pools.UnreadableObject,): lambda r: act(f"Correct or delete {r.kind} {r.name}."),
     (pools.ApiUnavailable,): lambda r: act(
         "Repair that API. Often the operator that serves its conversion webhook is down.", f"oc get {r.resource} -A"

@@ -16,8 +16,8 @@ from gpu_autoscale.diagnose.answer import Advice, Answer
 from gpu_autoscale.diagnose.wording import listed, sentence
 from gpu_autoscale.model.base import Frozen
 from gpu_autoscale.model.errors import UserError
-from gpu_autoscale.model.evidence import Evidence, Leader
-from gpu_autoscale.model.machines import ON_ITS_WAY, GroupKind, NodeGroupSpec, Stage
+from gpu_autoscale.model.evidence import Evidence, Leader, ObservedEvent
+from gpu_autoscale.model.machines import NODE_GROUP_KINDS, GroupKind, NodeGroupSpec, Stage
 from gpu_autoscale.model.nodes import Node
 from gpu_autoscale.model.plan import MachineReport, NodeGroupReport, Plan, PoolReport
 from gpu_autoscale.model.pods import Pod
@@ -28,6 +28,7 @@ from gpu_autoscale.model.text import count
 from gpu_autoscale.planner.fit import Fitter
 from gpu_autoscale.planner.plan import Decided, decide, write
 from gpu_autoscale.planner.shapes import accelerator_resources, bring_up_stage, has_accelerators
+from gpu_autoscale.planner.state.stage_times import seconds_to_usable
 
 NO_LIMIT = 100_000  # the most that a GPUPool accepts
 ASK_FOR_ROLE = "An administrator can grant that with the ClusterRole gpu-autoscale-viewer."
@@ -145,13 +146,10 @@ class Analysis:
         analysis.implied, analysis.node_groups = self.implied, self.node_groups
         return analysis
 
-    def bring_up_seconds(self, node_group: str, stage: Stage = Stage.REQUESTED) -> float | None:
-        """The usual time from the start of a stage until the GPUs can be used. None until a scaler has timed it."""
+    def bring_up_seconds(self, node_group: str, stage: Stage = Stage.REQUESTED, spent: float = 0) -> float | None:
+        """The usual time until the GPUs can be used. None until a scaler has timed it."""
         memory = self.snapshot.memory.groups.get(node_group)
-        if memory is None or stage not in ON_ITS_WAY:
-            return None
-        remaining = ON_ITS_WAY[ON_ITS_WAY.index(stage) :]
-        return sum(memory.usual_seconds.get(each, 0) for each in remaining) or None
+        return seconds_to_usable(memory.usual_seconds, self.shapes.get(node_group), stage, spent) if memory else None
 
     @cached_property
     def plan(self) -> Plan:
@@ -169,6 +167,20 @@ class Analysis:
             if pod.node and not pod.finished:
                 by_node[pod.node].append(pod)
         return dict(by_node)
+
+    @cached_property
+    def events(self) -> Mapping[tuple[str, str], Sequence[ObservedEvent]]:
+        """By their object's kind and name, which for a pod is namespace/name."""
+        by_object = defaultdict(list)
+        for each in self.evidence.events:
+            by_object[each.kind, f"{each.namespace}/{each.name}" if each.kind == "Pod" else each.name].append(each)
+        return dict(by_object)
+
+    @cached_property
+    def unreadable_groups(self) -> str:
+        """A sentence on the node groups that may have GPUs for all that is known, or nothing."""
+        broken = next((each for each in self.snapshot.unreadable if each.kind in NODE_GROUP_KINDS), None)
+        return sentence(f"{broken.kind} {broken.name} could not be read: {broken.error}") if broken else ""
 
     @cached_property
     def fitter(self) -> Fitter:
@@ -195,13 +207,14 @@ class Analysis:
     @cached_property
     def gpu_nodes(self) -> list[Node]:
         """The nodes that offer GPUs, once did, or are expected to."""
-        return [
-            node
-            for node in self.snapshot.nodes
-            if node.name in self.by_name
+        return [node for node in self.snapshot.nodes if self.is_gpu_node(node)]
+
+    def is_gpu_node(self, node: Node) -> bool:
+        return (
+            node.name in self.by_name
             or any(map(self.is_accelerator, (*node.capacity, *node.allocatable)))
             or self.stage_of(node) is not Stage.JOINED
-        ]
+        )
 
     @cached_property
     def offered(self) -> frozenset[str]:
@@ -270,7 +283,7 @@ class Analysis:
             notes.append(_IMPLIED if only_machine_sets else _IMPLIED_GROUPS)
         elif self.implied and self.hosted and not self.node_groups:
             notes.append(f"This is a hosted cluster, and only the nodes that exist are counted. {_GIVE_MANAGEMENT}")
-        elif self.implied and not coverage.manifests:
+        elif self.implied and not coverage.manifests and not self.unreadable_groups:
             notes.append("There is no GPUPool and no GPU MachineSet, so only the nodes that exist are counted.")
         if forbidden := [right for right in coverage.forbidden if self._matters(right)]:
             notes.append(

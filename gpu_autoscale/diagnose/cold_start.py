@@ -78,8 +78,8 @@ def _cold_start(pool: PoolReport, analysis: Analysis) -> PoolColdStart:
     pod_starts = [times for name in names if (times := usual_pod_start(name, analysis))]
 
     def bring_up(part: str) -> int | None:
-        timed = [[usual[stage] for stage in _STAGES[part] if stage in usual] for usual in by_stage]
-        return _mean(sum(seconds) for seconds in timed if seconds)
+        timed = (usual for usual in by_stage if _STAGES[part][-1] in usual)
+        return _mean(sum(usual.get(stage, 0) for stage in _STAGES[part]) for usual in timed)
 
     return PoolColdStart(
         pool=pool.name,

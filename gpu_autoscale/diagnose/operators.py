@@ -9,7 +9,7 @@ from gpu_autoscale.diagnose.wording import taint_words, toleration_for
 from gpu_autoscale.model.base import Labels
 from gpu_autoscale.model.gpu_stack import GPU_PRESENT, NFD
 from gpu_autoscale.model.machines import NodeGroupSpec, Stage
-from gpu_autoscale.model.nodes import Node, Taint
+from gpu_autoscale.model.nodes import Taint
 from gpu_autoscale.model.pods import Pod, Toleration
 from gpu_autoscale.model.shapes import Shape
 from gpu_autoscale.planner.fit.matching import tolerates
@@ -28,6 +28,11 @@ OPERATOR_MISSING = Answer(
     "The NVIDIA GPU Operator is not installed, or has no ClusterPolicy, so no node gets a driver or offers a GPU.",
     act("Install the NVIDIA GPU Operator, and create a ClusterPolicy. Another node would not help."),
 )
+ONLY_CLAIMS = Answer(
+    "NoSuchResource",
+    "No node will offer nvidia.com/gpu: with a GPUCluster, the GPU Operator gives out GPUs only by DRA.",
+    act("Ask for the GPU through a ResourceClaim of DeviceClass gpu.nvidia.com. Another node would not help."),
+)
 
 
 def nfd_is_missing(analysis: Analysis) -> bool:
@@ -39,7 +44,7 @@ def nfd_is_missing(analysis: Analysis) -> bool:
 
 
 def operator_is_missing(analysis: Analysis) -> bool:
-    if analysis.snapshot.gpu_stack.policy or not analysis.saw(kinds.CLUSTER_POLICY) or _nvidia_works(analysis):
+    if analysis.snapshot.gpu_stack.installed or not analysis.saw(kinds.CLUSTER_POLICY) or _nvidia_works(analysis):
         return False
     shapes = (each.shape for _, each in analysis.node_group_reports if each.shape)
     expected = any(name.startswith("nvidia.com/") for shape in shapes for name in shape.accelerators)
@@ -49,7 +54,7 @@ def operator_is_missing(analysis: Analysis) -> bool:
 def is_nfd(pod: Pod, analysis: Analysis) -> bool:
     """Anyone can give a pod such a name, so it counts only where NFD is installed."""
     name = pod.owner.name if pod.owner else pod.name
-    at_home = analysis.snapshot.gpu_stack.is_platform(pod.namespace) or pod.namespace == _NFD
+    at_home = analysis.snapshot.gpu_stack.is_platform(pod.namespace) or pod.namespace in (_NFD, "nfd")
     return at_home and (name.startswith("nfd-") or _NFD in name)
 
 
@@ -67,7 +72,7 @@ def taint_against_nfd(taints: Sequence[Taint], labels: Labels, analysis: Analysi
     """A taint that keeps NFD's worker off a node, which then never gets the label that its driver waits for."""
     if GPU_PRESENT in labels or any(key.startswith(f"{NFD}pci-") for key in labels):
         return None
-    workers = _nfd_workers(analysis.snapshot.daemon_sets, analysis) or _nfd_workers(analysis.snapshot.pods, analysis)
+    workers = nfd_workers(analysis.snapshot.daemon_sets, analysis) or nfd_workers(analysis.snapshot.pods, analysis)
     blocking = [_untolerated(taints, worker.needs.tolerations) for worker in workers]
     taint = blocking[0] if blocking and all(blocking) else None
     if taint is None:
@@ -84,7 +89,7 @@ def taint_against_nfd(taints: Sequence[Taint], labels: Labels, analysis: Analysi
     )
 
 
-def _nfd_workers(pods: Iterable[Pod], analysis: Analysis) -> list[Pod]:
+def nfd_workers(pods: Iterable[Pod], analysis: Analysis) -> list[Pod]:
     return [pod for pod in pods if is_nfd(pod, analysis) and "worker" in pod.name]
 
 
@@ -94,7 +99,7 @@ def obstacle_for(node_group: NodeGroupSpec, shape: Shape | None, analysis: Analy
     if not is_nvidia(shape):
         return None
     against_nfd = taint_against_nfd(template.taints, template.labels, analysis)
-    if against_nfd or not analysis.snapshot.gpu_stack.policy:
+    if against_nfd or not analysis.snapshot.gpu_stack.installed:
         return against_nfd
     return blocking_taint(template.taints, analysis)
 
@@ -107,16 +112,16 @@ def is_nvidia(shape: Shape | None) -> bool:
 def blocking_taint(taints: Iterable[Taint], analysis: Analysis) -> Answer | None:
     """A lasting taint that keeps the driver off the node."""
     stack = analysis.snapshot.gpu_stack
-    taint = _untolerated(taints, stack.tolerations)
+    taint, kind = _untolerated(taints, stack.tolerations), "GPUCluster" if stack.only_claims else "ClusterPolicy"
     if taint is None:
         return None
     return Answer(
         "OperandsLackToleration",
         f"The GPU Operator's pods do not tolerate the taint {taint_words(taint)}, so no driver is installed.",
         act(
-            f"Add {toleration_for(taint)} to the ClusterPolicy's spec.daemonsets.tolerations. That list replaces "
+            f"Add {toleration_for(taint)} to the {kind}'s spec.daemonsets.tolerations. That list replaces "
             "the default, so keep nvidia.com/gpu in it too.",
-            f"oc edit clusterpolicy {stack.policy}".strip(),
+            f"oc edit {kind.lower()} {stack.policy or stack.gpu_cluster}".strip(),
         ),
     )
 
@@ -125,29 +130,6 @@ def fault_of(pod: Pod, analysis: Analysis) -> str:
     """The kubelet's word for what is wrong with the pod, such as CrashLoopBackOff."""
     state = analysis.evidence.pod_states.get(pod.key)
     return next((each.waiting for each in state.containers if each.waiting not in STARTING), "") if state else ""
-
-
-def obstacle_on(node: Node, analysis: Analysis) -> Answer | None:
-    """Why waiting will not bring this node up."""
-    stage = analysis.stage_of(node)
-    if stage is Stage.USABLE or node.taken_out_by:
-        return None
-    if stage is Stage.JOINED and nfd_is_missing(analysis):
-        return NFD_MISSING
-    if operator_is_missing(analysis):
-        return OPERATOR_MISSING
-    for pod in analysis.pods_by_node.get(node.name, ()):
-        if (is_nfd(pod, analysis) or is_operand(pod, analysis)) and (fault := fault_of(pod, analysis)):
-            return Answer(
-                "NfdUnhealthy" if is_nfd(pod, analysis) else "GpuOperatorUnhealthy",
-                f"Node {node.name} cannot come up: pod {pod.name} is in {fault}.",
-                act("Read that pod's log. Another node would fail in the same way.", logs_command(pod)),
-            )
-    if stage is Stage.JOINED and not _nfd_workers(analysis.pods_by_node.get(node.name, ()), analysis):
-        against_nfd = taint_against_nfd(node.taints, node.labels, analysis)
-        if against_nfd:
-            return against_nfd
-    return blocking_taint(node.taints, analysis) if analysis.snapshot.gpu_stack.policy else None
 
 
 def logs_command(pod: Pod) -> str:

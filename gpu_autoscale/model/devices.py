@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from functools import lru_cache
 
 from gpu_autoscale.model.base import EMPTY, Frozen, FrozenMap
-from gpu_autoscale.model.pods import NodeTerm
+from gpu_autoscale.model.nodes import Taint
+from gpu_autoscale.model.pods import NodeTerm, Toleration
 
 DEVICES = "devices"  # stands among resources for a node's accelerators that are handed out by claim
 
@@ -41,6 +42,7 @@ class Device(Frozen, frozen=True, kw_only=True, cache_hash=True):
     pool: str = ""
     attributes: FrozenMap[str | int | bool] = EMPTY  # a version is held as its text
     capacity: FrozenMap[str] = EMPTY
+    taints: tuple[Taint, ...] = ()
     presumed: bool = False  # neither seen nor declared, so any attribute may yet turn up
 
 
@@ -57,6 +59,7 @@ class DeviceChoice(Frozen, frozen=True, kw_only=True):
     device_class: str
     count: int | None = 1  # None means every matching device of the node
     selectors: tuple[str, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
 
 
 class SameAttribute(Frozen, frozen=True):

@@ -8,6 +8,8 @@ from gpu_autoscale.model.pods import Owner
 from gpu_autoscale.model.queues import Queues
 from gpu_autoscale.model.workloads import ResourceQuota, Workload
 
+PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+
 
 class ObservedEvent(Frozen, frozen=True, kw_only=True):
     kind: str  # kind, namespace, name and uid are those of the involved object
@@ -17,7 +19,8 @@ class ObservedEvent(Frozen, frozen=True, kw_only=True):
     reason: str
     message: str
     source: str = ""
-    at: float = 0
+    at: float = 0  # when it last happened
+    warning: bool = False
 
 
 class ContainerState(Frozen, frozen=True, kw_only=True):
@@ -36,7 +39,9 @@ class PodState(Frozen, frozen=True, kw_only=True):
     phase: str = "Pending"
     reason: str = ""
     ready: bool = False
+    ready_changed_at: float = 0
     placed_at: float = 0
+    gone_by: float = 0  # the end of its grace period, if it is being deleted
     containers: tuple[ContainerState, ...] = ()
 
 

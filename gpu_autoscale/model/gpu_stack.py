@@ -65,6 +65,7 @@ class GpuSettings(Frozen, frozen=True, kw_only=True, rename="camel"):
 
 class GpuStack(Frozen, frozen=True, kw_only=True, cache_hash=True):
     policy: str = ""  # the ClusterPolicy's name; empty where there is none
+    gpu_cluster: str = ""  # the name of the GPUCluster, which sets the operator up for DRA in a ClusterPolicy's place
     state: str = ""  # ready or notReady
     namespace: str = ""  # the operator's
     tolerations: tuple[Toleration, ...] = (Toleration(GPU, "Exists", effect="NoSchedule"),)  # the operands'
@@ -82,6 +83,14 @@ class GpuStack(Frozen, frozen=True, kw_only=True, cache_hash=True):
     sandbox_workloads: bool = False
     default_workload: str = "container"
     slicer: bool = False  # the Dynamic Accelerator Slicer is installed
+
+    @property
+    def installed(self) -> bool:
+        return bool(self.policy or self.gpu_cluster)
+
+    @property
+    def only_claims(self) -> bool:
+        return bool(self.gpu_cluster) and not self.policy
 
     def is_platform(self, namespace: str) -> bool:
         """Whether the namespace is OpenShift's, Kubernetes' or the GPU Operator's, and so no team's."""

@@ -15,6 +15,7 @@ PRESSURE_TAINTS = {
     "node.kubernetes.io/memory-pressure": "MemoryPressure",
     "node.kubernetes.io/pid-pressure": "PIDPressure",
 }
+STATUS_TAINT = "status-taint.cluster-autoscaler.kubernetes.io/"
 _STATE_TAINT_PREFIXES = (
     "node.kubernetes.io/",
     "node.cloudprovider.kubernetes.io/",
@@ -22,7 +23,7 @@ _STATE_TAINT_PREFIXES = (
     "ToBeDeletedByClusterAutoscaler",
     "DeletionCandidateOfClusterAutoscaler",
     "startup-taint.cluster-autoscaler.kubernetes.io/",
-    "status-taint.cluster-autoscaler.kubernetes.io/",
+    STATUS_TAINT,
     "ignore-taint.cluster-autoscaler.kubernetes.io/",
     "UpdateInProgress",  # the Machine Config Operator
     "karpenter.sh/",
@@ -66,6 +67,7 @@ class Node(Frozen, frozen=True, kw_only=True):
     taints: tuple[Taint, ...] = ()
     capacity: Resources = EMPTY
     allocatable: Resources = EMPTY
+    kubelet_minor: int = 0  # 33 for Kubernetes 1.33, which is OpenShift 4.20
     ready: bool = True
     silent_since: float = 0  # when its kubelet was last found to have stopped reporting; 0 while it reports
     cordoned: bool = False

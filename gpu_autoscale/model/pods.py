@@ -113,6 +113,8 @@ class Pod(Frozen, frozen=True, kw_only=True):
     visible_devices: str = ""  # the vendor whose GPUs it gets through NVIDIA_VISIBLE_DEVICES or the like
     validates_gpus: bool = False  # one of the GPU Operator's validators, in that operator's namespace
     priority: int = 0
+    scale_up_delay: float = 0  # seconds from its creation in which it asks that no node be added for it
+    preferred_nodes: tuple[tuple[int, Selector], ...] = ()  # each with its weight; only of a pod that has no node
     scheduler: str = DEFAULT_SCHEDULER
     gates: tuple[str, ...] = ()
     gang: GangRef | None = None

@@ -17,6 +17,7 @@ _BINARY = {f"{letter}i": 1024**power for power, letter in enumerate("KMGTPE", 1)
 _DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
 _NUMBER = r"(?:[0-9]{1,30}(?:\.[0-9]{0,30})?|\.[0-9]{1,30})"
 _QUANTITY = re.compile(rf"([+-]?{_NUMBER})(?:[eE]([+-]?[0-9]{{1,2}})|([KMGTPE]i|[numkMGTPE]?))")
+_SIZE = re.compile(rf"({_NUMBER}) ?([KMGT])(?:i?B|i)", re.IGNORECASE)
 _SECONDS = {"w": 604_800, "d": 86_400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
 _DURATION_PART = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})?)(ms|[wdhms])")
 _DURATION = re.compile(f"(?:{_DURATION_PART.pattern}){{1,6}}")
@@ -38,6 +39,13 @@ def parse_quantity(text: str | float) -> Fraction:
 def parse_amount(resource: str, text: str | float) -> int:
     """A quantity in the model's unit for that resource, rounded up as the scheduler rounds it."""
     return math.ceil(parse_quantity(text) * (1000 if resource == CPU else 1))
+
+
+def parse_size(text: str) -> Fraction:
+    """As `parse_quantity`, and also as people write memory: 80GB, 80 GiB. Makers of GPUs mean 2**30 by GB."""
+    if found := _SIZE.fullmatch(text.strip()):
+        return parse_quantity(f"{found[1]}{found[2].upper()}i")
+    return parse_quantity(text)
 
 
 def is_bytes(resource: str) -> bool:

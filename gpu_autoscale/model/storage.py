@@ -36,6 +36,8 @@ class Volume(Frozen, frozen=True, kw_only=True):
     node_affinity: tuple[NodeTerm, ...] = ()
     zones: Selector = ()  # from its ZONE_LABELS
     node_local: bool = False
+    driver: str = ""  # CSI
+    on_one_node: bool = False  # a ReadWriteOnce disk
     storage_class: str = ""
     size: int = 0
     access_modes: frozenset[str] = frozenset()
@@ -48,6 +50,7 @@ class StorageClass(Frozen, frozen=True, kw_only=True):
     name: str
     waits_for_consumer: bool = False
     topologies: tuple[NodeTerm, ...] = ()
+    driver: str = ""
     provisions: bool = True  # otherwise its volumes are made by hand
     default: bool = False
 
@@ -56,3 +59,4 @@ class Storage(Frozen, frozen=True, kw_only=True):
     claims: Mapping[str, VolumeClaim] = EMPTY  # by namespace/name
     volumes: Mapping[str, Volume] = EMPTY
     classes: Mapping[str, StorageClass] = EMPTY
+    attach_limits: Mapping[str, Mapping[str, int]] = EMPTY  # by node, then by driver

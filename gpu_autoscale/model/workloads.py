@@ -41,9 +41,11 @@ class Workload(Frozen, frozen=True, kw_only=True):
     namespace: str
     name: str
     resource: str = ""  # as `oc` names its kind
+    created: float = 0
     labels: FrozenMap[str] = EMPTY
     owners: tuple[Owner, ...] = ()
     parts: tuple[Part, ...] = ()
+    peak: tuple[Part, ...] = ()  # its parts at the most that an autoscaler may make of it, if that is more
     queue: str = ""  # a Kueue LocalQueue
     queued_whole: bool = False  # Kueue admits all of its pods at once, and not one replica at a time
     long_running: bool = False  # its pods do not end, so they cannot take turns
@@ -67,6 +69,7 @@ class ResourceQuota(Frozen, frozen=True, kw_only=True):
 
     namespace: str
     name: str
+    kind: str = "ResourceQuota"  # or ClusterResourceQuota, which several namespaces share
     hard: FrozenMap[int]
     used: FrozenMap[int] | None = None  # None until the quota controller has counted
     scopes: Selector = ()
@@ -88,3 +91,7 @@ def units_of(parts: Sequence[Part]) -> list[Unit]:
         replica = tuple(replace(part, count=part.count // part.gang_replicas, gang_replicas=1) for part in members)
         units += [replica] * members[0].gang_replicas
     return units
+
+
+def has_devices(parts: Sequence[Part]) -> bool:
+    return any(part.pod.device_claims or any("/" in name for name in part.pod.needs.requests) for part in parts)

@@ -30,6 +30,8 @@ FAILED_BRING_UP = Schedule((0.25, 0.5, 3, 6, 18), forgotten_after=6)
 UNHEALTHY_NODE = Schedule((0, 0.5, 3, 6, 18))
 # The first wait is short enough for the same node to be tried again. The count survives between a CronJob's runs.
 SCHEDULER_REFUSAL = Schedule((0.25, 1, 6, 18, 72), forgotten_after=72)
+# Long enough for the slowest new node to come and be tried.
+REFUSAL_IN_USE = Schedule((6,))
 # The first eviction may have been the node's fault.
 KUBELET_EVICTION = Schedule((0, 1, 3, 6, 18), forgotten_after=72)
 # Its unit is consolidateAfter, if that is longer than readyTimeout.

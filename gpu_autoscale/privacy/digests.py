@@ -118,7 +118,7 @@ def words_of(pod: Pod) -> Iterator[str]:
         yield from pair
     for toleration in needs.tolerations:
         yield from (toleration.key, toleration.value)
-    yield from words_in(needs.node_affinity)
+    yield from words_in((*needs.node_affinity, *(NodeTerm(wanted) for _, wanted in pod.preferred_nodes)))
 
 
 def words_in(terms: Iterable[NodeTerm]) -> Iterator[str]:

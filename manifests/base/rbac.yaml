@@ -34,7 +34,7 @@ rules:
     resources: [poddisruptionbudgets]
     verbs: [list, watch]
   - apiGroups: [storage.k8s.io]
-    resources: [storageclasses]
+    resources: [storageclasses, csinodes]
     verbs: [list, watch]
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims, resourceclaimtemplates, resourceslices, deviceclasses]
@@ -42,7 +42,7 @@ rules:
 
   # What a new node will offer.
   - apiGroups: [nvidia.com]
-    resources: [clusterpolicies]
+    resources: [clusterpolicies, gpuclusters]
     verbs: [list, watch]
   - apiGroups: [machineconfiguration.openshift.io]
     resources: [kubeletconfigs]

@@ -9,7 +9,7 @@ rules:
     verbs: [list, watch]
   # What a new node will offer.
   - apiGroups: [infrastructure.cluster.x-k8s.io]
-    resources: [awsmachinetemplates, azuremachinetemplates, gcpmachinetemplates, vspheremachinetemplates]
+    resources: ["*"] # each provider has a kind of its own
     verbs: [list, watch]
   # Replicas, and the delete annotation on the Machine that is to be removed. A MachineSet is scaled only if it has no
   # owner, as when OpenShift has handed it over from the Machine API.

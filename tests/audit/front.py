@@ -55,8 +55,9 @@ def front(upstream, rule=lambda fields, forward: forward(), certificate=None):
             server.shutdown()
 
 
-def self_signed(folder):
-    certificate = folder / "router.crt"
+def self_signed(folder, file="router.crt", signed_by=None):
+    certificate = folder / file
+    signer = ("-CA", signed_by, "-CAkey", signed_by.with_suffix(".key")) if signed_by else ()
     key = (
         "-newkey",
         "ec",
@@ -66,6 +67,8 @@ def self_signed(folder):
         "-keyout",
         certificate.with_suffix(".key"),
     )
-    name = ("-subj", "/CN=router", "-addext", "subjectAltName=IP:127.0.0.1")
-    subprocess.run(["openssl", "req", "-x509", *key, *name, "-out", certificate], check=True, capture_output=True)
+    name = ("-subj", f"/CN={file}", "-addext", "subjectAltName=IP:127.0.0.1")
+    subprocess.run(
+        ["openssl", "req", "-x509", *key, *name, *signer, "-out", certificate], check=True, capture_output=True
+    )
     return certificate

@@ -140,7 +140,7 @@ def test_a_long_run_shows_progress_apart_from_the_result(simulate, monkeypatch):
         (["--node", "gpus=0"], None, "no node has gpus=0"),
         (["--node", "gpus=1.5"], None, "no node has gpus=1.5"),
         (["--node", "gpus=8,memory=1024"], None, "no node has memory=1024"),
-        (["--node", "gpus=8,memory=1TB"], None, "--node memory: '1TB' is not a quantity"),
+        (["--node", "gpus=8,memory=1TBs"], None, "--node memory: '1TBs' is not a quantity"),
         (["--node", "gpus=8,name=a", "--node", "gpus=4,name=a"], None, "the name a"),
         (["--until", "0"], None, "Give a later --until"),
         (["--boot", "10d"], None, "--boot is longer than 1d"),

@@ -11,6 +11,7 @@ from gpu_autoscale.cluster.errors import ApiError
 from gpu_autoscale.cluster.listing import Listing, list_all
 from gpu_autoscale.codec import kinds
 from gpu_autoscale.model.errors import UserError
+from tests.audit.front import front, self_signed
 from tests.cluster.stub import HANG_UP, Reply, page, thing
 
 
@@ -55,7 +56,8 @@ def test_a_rotated_token_is_picked_up_after_a_401(stub, may_reload_at_once):
 
 
 def test_in_a_pod_the_service_account_is_used_and_its_token_rotates(tmp_path, monkeypatch, may_reload_at_once):
-    for name, text in {"token": "first\n", "ca.crt": "certificate", "namespace": "elsewhere"}.items():
+    authority = self_signed(tmp_path).read_text()
+    for name, text in {"token": "first\n", "ca.crt": authority, "namespace": "elsewhere"}.items():
         (tmp_path / name).write_text(text)
     monkeypatch.setattr(credentials.incluster_config, "SERVICE_TOKEN_FILENAME", str(tmp_path / "token"))
     monkeypatch.setattr(credentials.incluster_config, "SERVICE_CERT_FILENAME", str(tmp_path / "ca.crt"))
@@ -174,3 +176,17 @@ def test_the_clock_is_the_api_servers_where_they_disagree(stub):
     steady = clock.SteadyClock()
     steady.set(stub.api().server_time())
     assert steady.now() == pytest.approx(1e9, abs=60)
+
+
+def test_a_bundle_is_trusted_without_its_root(tmp_path):
+    middle = self_signed(tmp_path, "middle.crt", self_signed(tmp_path, "root.crt"))
+    with front("", lambda *_: (200, {}), self_signed(tmp_path, "leaf.crt", middle)) as server:
+        cluster = {"server": server.url, "certificate-authority": str(middle)}
+        config = {
+            "current-context": "a",
+            "contexts": [{"name": "a", "context": {"cluster": "a", "user": "a"}}],
+            "clusters": [{"name": "a", "cluster": cluster}],
+            "users": [{"name": "a", "user": {"token": "t"}}],
+        }
+        (tmp_path / "config").write_text(json.dumps(config))
+        assert Api(Login(kubeconfig=str(tmp_path / "config"))).send("POST", "/", {}) == b"{}"

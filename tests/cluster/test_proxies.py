@@ -78,9 +78,9 @@ def test_the_audit_renews_an_exec_logins_token_and_uses_its_proxy(stub, tls_serv
         through(stub, proxy.url, stub.url)
         issue("first")
         prometheus = cluster_prometheus(Oc(str(stub.kubeconfig)), (tmp_path / "router.crt").read_text(), 5)
-        prometheus.instant("up", 1)
+        prometheus.series("up", 0, 1)
         issue("second")
-        prometheus.instant("up", 1)
+        prometheus.series("up", 0, 1)
     assert tls_server.authorizations == {"Bearer first", "Bearer second"}
     assert set(proxy.targets) == {("127.0.0.1", tls_server.server_port)}
 

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpu_autoscale.model.errors import UserError
-from gpu_autoscale.model.quantities import format_amount, format_duration, parse_amount, parse_duration
+from gpu_autoscale.model.quantities import format_amount, format_duration, parse_amount, parse_duration, parse_size
 from gpu_autoscale.model.text import count, printable, span
 
 seeded = settings(derandomize=True, deadline=None, database=None)
@@ -63,3 +63,8 @@ def test_wording():
     ]
     assert [count(each, "GPU") for each in (1, 1.5, 1_234_567)] == ["1 GPU", "1.5 GPUs", "1,234,567 GPUs"]
     assert printable("a\x1b[2J\x9b\u202e\tb\n") == "a\ufffd[2J\ufffd\ufffd b\n"
+
+
+@pytest.mark.parametrize("text", ["80GB", "80 GiB", "80gb", "80Gi", " 80 gi "])
+def test_a_size_as_people_type_it(text):
+    assert parse_size(text) == 80 * 2**30

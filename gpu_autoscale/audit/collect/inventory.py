@@ -73,7 +73,7 @@ def _rule_out_time_slicing(source: Prometheus, window: AuditWindow, nodes: Mappi
     maybe_sliced = {name for name, node in nodes.items() if node.may_be_sliced()}
     if not maybe_sliced:
         return
-    for widest in each_day(source, window, lambda reader: reader.instant(queries.widest_request(reader.length))):
+    for widest in each_day(source, window, lambda reader: reader.over_day(queries.widest_request)):
         for labels, units in widest:
             name = labels.get("node", "")
             if name in maybe_sliced and units > len(nodes[name].devices):

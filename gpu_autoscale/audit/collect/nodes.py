@@ -3,12 +3,14 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
 from gpu_autoscale.audit.collect import queries
 from gpu_autoscale.audit.collect.inventory import node_of
 from gpu_autoscale.audit.collect.pods import pod_of, read_pods
+from gpu_autoscale.audit.collect.prometheus import Merge
 from gpu_autoscale.audit.collect.reader import DayReader
 from gpu_autoscale.audit.history.hardware import DcgmDevice
 from gpu_autoscale.audit.history.records import (
@@ -80,7 +82,8 @@ def _by_device(
     reader: DayReader, inventory: Inventory, function: str, metric: str, scale: float
 ) -> defaultdict[str, Gauges]:
     found: defaultdict[str, Gauges] = defaultdict(dict)
-    facts = reader.instant(queries.by_device_and_pod(function, metric, reader.length))
+    merge: Merge = max if function == "max_over_time" else lambda first, second: (first + second) / 2
+    facts = reader.over_day(partial(queries.by_device_and_pod, function, metric), merge)
     for labels, value in sorted(facts, key=lambda fact: fact.value):
         found[node_of(labels, inventory.aliases)][DcgmDevice.of(labels), pod_on_device(labels)] = value * scale
     return found

@@ -4,6 +4,8 @@ from gpu_autoscale.audit.collect.prometheus import Prometheus
 from gpu_autoscale.cluster.oc import Oc
 from gpu_autoscale.model.errors import UserError
 
+WITHIN_ROUTE = 28  # seconds; the router cuts a request at 30
+
 
 def cluster_prometheus(oc: Oc, authorities: str, timeout: float) -> Prometheus:
     # Imported here because it is slow to import, and `--prometheus` has no use for it.
@@ -21,7 +23,8 @@ def cluster_prometheus(oc: Oc, authorities: str, timeout: float) -> Prometheus:
             raise UserError("This login has no token, and the cluster's metrics need one.", "Log in with `oc login`.")
     except UserError as error:
         raise UserError(error.cause, f"{error.cure} Or name a Prometheus with --prometheus URL.".strip()) from None
-    return Prometheus(f"https://{host}", token, authorities or _router_authority(oc), timeout, credentials.proxy_url)
+    authorities = authorities or _router_authority(oc)
+    return Prometheus(f"https://{host}", token, authorities, min(timeout, WITHIN_ROUTE), credentials.proxy_url)
 
 
 def _router_authority(oc: Oc) -> str:

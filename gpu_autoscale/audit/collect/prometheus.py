@@ -15,13 +15,14 @@ import urllib3
 
 from gpu_autoscale.audit.history.series import Samples
 from gpu_autoscale.audit.history.window import MINUTE, AuditWindow
-from gpu_autoscale.cluster.proxies import pool_manager
+from gpu_autoscale.cluster.proxies import pool_manager, tls_context
 from gpu_autoscale.model.errors import UserError
 
 PARALLEL_QUERIES = 3
 SHORTEST_QUERY = 90  # minutes; a query that is too heavy is halved, down to this
 MAX_ANSWER_BYTES = 2**30
 _FORM = {"Content-Type": "application/x-www-form-urlencoded"}
+Merge = Callable[[float, float], float]
 _LOOPBACK = ("localhost", "127.0.0.1", "[::1]")  # where compression costs more time than it saves
 
 
@@ -75,6 +76,7 @@ class Prometheus:
         self.warnings: set[str] = set()
         self._timeout = timeout
         self._cancelled = False
+        self._too_long: dict[str, int] = {}  # minutes by query, so that what was too heavy is not tried every day
         encoding = {"Accept-Encoding": "identity" if address.host in _LOOPBACK else "gzip"}
         self._address, self._token = address, token
         self._headers = {**_FORM, **encoding}
@@ -88,11 +90,29 @@ class Prometheus:
         """Makes the other threads stop at their next query."""
         self._cancelled = True
 
-    def instant(self, query: str, at: int) -> list[InstantSample]:
-        found = (
-            InstantSample(each.metric, float(each.value[1])) for each in self._query("query", query=query, time=at - 1)
-        )
-        return [fact for fact in found if math.isfinite(fact.value)]
+    def over_time(self, query: Callable[[int], str], minutes: int, at: int, merge: Merge) -> list[InstantSample]:
+        """`query` looks back a number of minutes. If that is too heavy, `merge` joins the values of two halves."""
+        if (answer := self._unless_too_long("query", minutes, query=query(minutes), time=at - 1)) is not None:
+            found = (InstantSample(each.metric, float(each.value[1])) for each in answer)
+            return [fact for fact in found if math.isfinite(fact.value)]
+        half, whole = minutes // 2, dict[frozenset[tuple[str, str]], InstantSample]()
+        earlier = self.over_time(query, minutes - half, at - half * MINUTE, merge)
+        for labels, value in (*earlier, *self.over_time(query, half, at, merge)):
+            before = whole.get(key := frozenset(labels.items()))
+            whole[key] = InstantSample(labels, merge(before.value, value) if before else value)
+        return list(whole.values())
+
+    def _unless_too_long(self, path: str, minutes: int, **fields: str | int) -> list[_ResponseSeries] | None:
+        kind = re.sub(r"\[\d+m\]", "", str(fields["query"]))
+        if minutes >= self._too_long.get(kind, math.inf):
+            return None
+        try:
+            return self._query(path, **fields)
+        except _QueryTooLarge:
+            if minutes < 2 * SHORTEST_QUERY:
+                raise
+            self._too_long[kind] = minutes
+            return None
 
     def series(self, selector: str, start: int, end: int) -> list[Mapping[str, str]]:
         """Labels alone, from the index. That is cheap, and may add series from an hour or two on either side."""
@@ -102,11 +122,10 @@ class Prometheus:
         """The query's value in the last second of each step, so that `[1m]` means that minute in Prometheus 2 and 3."""
         step = minutes.step * MINUTE
         start, end = (window.time(minute) + step - 1 for minute in (minutes[0], minutes[-1]))
-        try:
-            answer = self._query("query_range", query=query, start=start, end=end, step=step)
-        except _QueryTooLarge:
-            if minutes.stop - minutes.start < 2 * SHORTEST_QUERY:
-                raise
+        answer = self._unless_too_long(
+            "query_range", minutes.stop - minutes.start, query=query, start=start, end=end, step=step
+        )
+        if answer is None:
             half = len(minutes) // 2
             return _joined(self.history(query, window, minutes[:half]), self.history(query, window, minutes[half:]))
         found = (_samples(each, window.start + step) for each in answer)
@@ -121,7 +140,7 @@ class Prometheus:
     def _query(self, path: str, **fields: str | int) -> list[_ResponseSeries]:
         if self._cancelled:
             raise UserError("The audit has stopped.")
-        status, body = self._post(f"{self.url}/api/v1/{path}", fields)
+        status, body = self._post(f"{self.url}/api/v1/{path}", fields | {"timeout": math.ceil(self._timeout)})
         try:
             answer = msgspec.json.decode(body, type=_Response)
         except (msgspec.DecodeError, UnicodeDecodeError):
@@ -199,7 +218,8 @@ def _credentials(address: urllib3.util.Url, token: str) -> dict[str, str]:
 def _connections(address: urllib3.util.Url, authorities: str, proxy: str) -> urllib3.PoolManager:
     trust = None
     if address.scheme == "https":
-        trust = ssl.create_default_context()
+        trust = tls_context()
+        trust.load_default_certs()
         try:
             if authorities:
                 trust.load_verify_locations(cadata=authorities)

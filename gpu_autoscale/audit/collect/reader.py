@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 from gpu_autoscale.audit.collect import queries
-from gpu_autoscale.audit.collect.prometheus import PARALLEL_QUERIES, InstantSample, Prometheus
+from gpu_autoscale.audit.collect.prometheus import PARALLEL_QUERIES, InstantSample, Merge, Prometheus
 from gpu_autoscale.audit.history.records import USAGE_STEP
 from gpu_autoscale.audit.history.series import LONGEST_SCRAPE_INTERVAL, MinuteSeries, Samples, scrape_interval, trace
 from gpu_autoscale.audit.history.window import AuditWindow
@@ -23,8 +23,8 @@ class DayReader:
         self._source = source
         self._window = window
 
-    def instant(self, query: str) -> list[InstantSample]:
-        return self._source.instant(query, self._window.time(self.day.stop))
+    def over_day(self, query: Callable[[int], str], merge: Merge = max, margin: int = 0) -> list[InstantSample]:
+        return self._source.over_time(query, self.length + margin, self._window.time(self.day.stop), merge)
 
     def series(self, metric: str, *matchers: str) -> list[Labels]:
         """The labels of each series that existed during the day, and perhaps of a few that were near it."""
@@ -32,7 +32,7 @@ class DayReader:
         return self._source.series(queries.selector(metric, *matchers), start, end)
 
     def latest(self, metric: str, *matchers: str) -> list[InstantSample]:
-        return self.instant(queries.latest(metric, self.length + MARGIN, *matchers))
+        return self.over_day(lambda minutes: queries.latest(metric, minutes, *matchers), lambda _, last: last, MARGIN)
 
     def samples(self, query: str, margin: int = MARGIN) -> list[Samples]:
         """Minute by minute, from a little before the day until a little after."""

@@ -83,6 +83,8 @@ def command(
             remarks += settings_remarks(analysis)
     if found:
         show(found, remarks, output)
+    elif analysis.unreadable_groups:
+        raise UserError(analysis.unreadable_groups, "Correct it, and run `init` again.")
     elif analysis.implied or stock:
         raise _nothing_to_start_from(analysis.hosted, remarks)
     else:

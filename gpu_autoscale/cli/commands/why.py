@@ -31,7 +31,7 @@ def command(source: options.ReadOptions, output: str | None, subject: tuple[str,
     if kind == "Pod" and subject:
         owners = [NOTEBOOK]  # for a pending stop
     about_work = kind not in (NODE, POOL)
-    reading = read(source, (*KUEUE, *owners), history=about_work, namespaces=(), summary=about_work)
+    reading = read(source, (*KUEUE, *owners), history=about_work, namespaces=(), summary=about_work, warnings=True)
     analysis = reading.analyse(pod_states=True)
     if reading.summary:
         analysis = WaitingAnalysis(analysis, reading.summary, reading.namespace)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -12,6 +13,7 @@ from gpu_autoscale.cli.input.reading import Reading
 from gpu_autoscale.cli.input.saved import read_saved
 from gpu_autoscale.cli.input.summary import add_summary
 from gpu_autoscale.cli.options import ReadOptions
+from gpu_autoscale.cluster.errors import ApiError
 from gpu_autoscale.codec import kinds
 from gpu_autoscale.codec.kinds import Kind
 from gpu_autoscale.codec.plugin import evidence, workload_kinds
@@ -41,19 +43,19 @@ def read(
     namespaces: Collection[str] | None = None,
     summary: bool = False,
     discover: bool = False,
+    warnings: bool = False,
 ) -> Reading:
     """What a plan depends on, and `extras`.
 
     `history` adds the Events and Succeeded pods of the namespace in view. With `namespaces`, workloads and what bears
     on them are listed only there and in the namespace in view, which needs no cluster-wide right. `summary` adds the
     scaler's summary, if this account may not list what a plan depends on. `discover` adds the MachineDeployments and
-    NodePools that no pool names.
+    NodePools that no pool names. `warnings` adds the Warning Events of nodes, Machines and the GPU Operator's pods.
     """
     if source.snapshot:
         return read_saved(source.snapshot)
-    return read_cluster(
-        connect(source), source, extras, history=history, namespaces=namespaces, summary=summary, discover=discover
-    )
+    wanted = {"history": history, "summary": summary, "discover": discover, "warnings": warnings}
+    return read_cluster(connect(source), source, extras, namespaces=namespaces, **wanted)
 
 
 def connect(source: ReadOptions) -> "Api":
@@ -72,6 +74,7 @@ def read_cluster(
     namespaces: Collection[str] | None = None,
     summary: bool = False,
     discover: bool = False,
+    warnings: bool = False,
 ) -> Reading:
     from gpu_autoscale.cluster.listing import list_all
 
@@ -89,6 +92,9 @@ def read_cluster(
     found, refused = list_all(api, list(wanted), source.scaler_namespace)
     if kinds.JOB in refused:  # only consolidation needs every Job, and it says so itself where one is missing
         del wanted[kinds.JOB]
+    quiet = {kind for kind in refused if wanted.get(kind) in workload_kinds.IF_ALLOWED}
+    wanted = {kind: filed for kind, filed in wanted.items() if kind not in quiet}
+    refused = {kind: error for kind, error in refused.items() if kind not in quiet}
     forbidden = _served(api, [kind for kind in wanted if kind in refused and refused[kind].status == 403])
     reading = Reading(cluster_time(api), namespace=own)
     reading.forbidden = list(dict.fromkeys(_describe_right(kind, source) for kind in forbidden))
@@ -100,13 +106,28 @@ def read_cluster(
         in_project = list_all(api, list(narrowed))[0]
         found |= in_project
         reading.read_in_project = {kind.resource for kind in in_project}
+    if kinds.NAMESPACE in forbidden and workload_kinds.SCHEDULER in extras:
+        with suppress(ApiError):  # its members may get it, for its node selector
+            found[kinds.NAMESPACE] = [api.get(kinds.NAMESPACE.path(name=own))]
     for kind, items in found.items():
         reading.objects[wanted[kind]] += items
     if not any(kind in ESSENTIAL for kind in forbidden):
+        if warnings and not (history and source.all_namespaces):
+            _add_warnings(reading, api, skip=in_view if history else "")
         add_node_groups(reading, api, source.management_kubeconfig or "", discover=discover)
     if summary and missing_rights(reading.forbidden, reading.pools()):
         add_summary(reading, api, source.scaler_namespace)
     return reading
+
+
+def _add_warnings(reading: Reading, api: "Api", skip: str) -> None:
+    """They only add to an answer, so a refusal is not worth a note."""
+    from gpu_autoscale.cluster.listing import list_all
+
+    homes = {"default", kinds.MACHINE_API, *(stack.namespace for stack in reading.decoded(kinds.CLUSTER_POLICY))}
+    wanted = [replace(kinds.EVENT, namespace=each, field_selector="type=Warning") for each in homes - {skip}]
+    for items in list_all(api, wanted)[0].values():
+        reading.objects[kinds.EVENT] += items
 
 
 def _served(api: "Api", refused: list[Kind]) -> list[Kind]:

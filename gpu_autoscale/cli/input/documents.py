@@ -45,6 +45,8 @@ for _tag in ("int", "float"):
 def parse_documents(text: str, name: str, *, cut_deep_values: bool = False) -> list[Any]:
     """With `cut_deep_values`, what nests past the limit becomes null, and does not make the whole text an error."""
     json_error = None
+    if text.lstrip().startswith("{{"):
+        raise _template_error(name, text[: text.index("{{")].count("\n") + 1)
     if text.lstrip().startswith(("{", "[")):
         check_value_count(text, name, is_json=True)
         try:
@@ -105,12 +107,16 @@ def _yaml_error(error: yaml.MarkedYAMLError, text: str, name: str) -> UserError:
     if "\xa0" in "".join(text.splitlines()[max(0, line - 2) : line]):
         return _syntax_error(name, line, "it or the line before has a no-break space", "Type a plain space there.")
     if "{{" in source:
-        return _syntax_error(name, line, "it is a template", "Render it first, and pipe the result to `-f -`.")
+        return _template_error(name, line)
     if "\t" in source[: len(source) - len(source.lstrip())]:
         return _syntax_error(name, line, "it is indented with a tab", "YAML needs spaces.")
     begun = error.context_mark
     context = f" {error.context} from line {begun.line + 1}" if begun and begun.line + 1 != line else ""
     return _syntax_error(name, line, f"{error.problem}{context}")
+
+
+def _template_error(name: str, line: int) -> UserError:
+    return _syntax_error(name, line, "it is a template", "Render it first, and pipe the result to `-f -`.")
 
 
 def _syntax_error(name: str, line: int, problem: str, cure: str = "") -> UserError:

@@ -11,8 +11,8 @@ from gpu_autoscale.codec.plugin import evidence, workload_kinds
 from gpu_autoscale.codec.workloads import unknown
 from gpu_autoscale.codec.workloads.decode import decode_workload
 from gpu_autoscale.codec.workloads.kinds import workload_kind_of
-from gpu_autoscale.codec.workloads.manifest import Related
-from gpu_autoscale.model.workloads import Part, Workload
+from gpu_autoscale.codec.workloads.manifest import Related, at
+from gpu_autoscale.model.workloads import Part, Workload, has_devices
 
 # What people apply along with a workload, and what bears on it.
 _NAMESPACED_COMPANIONS = (
@@ -26,10 +26,13 @@ _NAMESPACED_COMPANIONS = (
     workload_kinds.HARDWARE_PROFILE,
     workload_kinds.LIMIT_RANGE,
     workload_kinds.RESOURCE_QUOTA,
+    workload_kinds.APPLIED_QUOTA,
+    *workload_kinds.POD_SCALERS,
 )
 _COMPANIONS = (
     *_NAMESPACED_COMPANIONS,
     *workload_kinds.RELATED,
+    workload_kinds.CLUSTER_QUOTA,
     kinds.DEVICE_CLASS,
     evidence.PRIORITY_CLASS,
     evidence.FLAVOR,
@@ -61,6 +64,8 @@ class Manifests:
         ]
         self._daemon_sets = [each for each in self._others if evidence.kind_of(each) is kinds.DAEMON_SET]
         self._volume_claims = {_metadata(e, "name") for e in objects if e["kind"] == "PersistentVolumeClaim"}
+        domains = (each for each in objects if each["kind"] == "ComputeDomain")
+        self._channels = {str(at(each, "spec.channel.resourceClaimTemplate.name")) for each in domains}
         self.has_workloads = bool(self._workloads or self._runtimes)
         self.namespaces = {_metadata(each, "namespace") for each in self._workloads} - {""}
 
@@ -69,14 +74,19 @@ class Manifests:
         found = workload_kinds.bearing_on(filter(None, map(workload_kind_of, self._workloads)))
         if "runtimeClassName" in str(self._workloads) or workload_kinds.TRAINING_RUNTIME in found:
             found.append(workload_kinds.RUNTIME_CLASS)
+        if any(kind and not kind.batch for kind in map(workload_kind_of, self._workloads)):
+            found += workload_kinds.POD_SCALERS
         return found
 
     def to_place(self, namespace: str, related: Related) -> list[Workload]:
         """For `fit`. Runtimes make no pods by themselves, so they stand in only where the files hold no workload."""
         found = [self._decoded(each, namespace, related) for each in self._workloads or self._runtimes]
+        if not self._workloads:
+            why = "It makes no pods by itself, and asks for no GPU. Give the workload that uses it too."
+            found = [each if has_devices(each.parts) else replace(each, unjudged=why, caveats=()) for each in found]
         for each in self._daemon_sets:
             workload = self._decoded(each, namespace, related)
-            if any("/" in name for part in workload.parts for name in part.pod.needs.requests):
+            if has_devices(workload.parts):
                 why = "A DaemonSet takes devices on every node that it selects, and no node is added for it."
                 found.append(replace(workload, unjudged=why, caveats=()))
         return found
@@ -110,9 +120,11 @@ class Manifests:
             claims = (each for each in self._others if each["kind"].startswith("ResourceClaim"))
             if unread := next(filter(None, map(evidence.unread_version, claims)), ""):
                 workload = replace(workload, unjudged=unread)
-        return replace(workload, parts=tuple(map(self._with_claims_bound, workload.parts)))
+        parts, peak = (tuple(map(self._with_claims_bound, each)) for each in (workload.parts, workload.peak))
+        return replace(workload, parts=parts, peak=peak)
 
     def _with_claims_bound(self, part: Part) -> Part:
-        """A volume claim that comes with the workload has no volume yet, and is taken to get one."""
+        """A volume claim among the files is taken to get a volume, and a ComputeDomain's to get its channel."""
         claims = tuple(claim for claim in part.pod.volume_claims if claim not in self._volume_claims)
-        return replace(part, pod=replace(part.pod, volume_claims=claims))
+        devices = tuple(claim for claim in part.pod.device_claims if claim.template not in self._channels)
+        return replace(part, pod=replace(part.pod, volume_claims=claims, device_claims=devices))

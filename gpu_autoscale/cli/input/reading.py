@@ -110,7 +110,9 @@ class Reading:
         if manifests:
             observed = msgspec.structs.replace(observed, workloads=tuple(manifests))
         planned = {
-            kind: items for kind, items in self.objects.items() if kind in (*kinds.KINDS, *node_group_apis.KINDS)
+            kind: items
+            for kind, items in self.objects.items()
+            if kind in kinds.KINDS or node_group_apis.api_of_kind(kind)
         }
         planned.setdefault(kinds.JOB, self.objects.get(evidence.JOB, []))  # a file's Jobs are read for both purposes
         snapshot = decode_snapshot(planned)

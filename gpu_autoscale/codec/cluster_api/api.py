@@ -13,11 +13,12 @@ from msgspec.structs import replace
 
 from gpu_autoscale.codec.cluster_api import groups, machines
 from gpu_autoscale.codec.cluster_api.groups import ClusterApiCluster, ClusterApiGroup
-from gpu_autoscale.codec.cluster_api.infrastructure import TEMPLATE_KINDS, in_failure_domain
+from gpu_autoscale.codec.cluster_api.infrastructure import TEMPLATE_KINDS, in_failure_domain, template_kind
 from gpu_autoscale.codec.cluster_api.machines import GROUP, VERSIONS, ClusterApiMachine
 from gpu_autoscale.codec.kinds import Kind
 from gpu_autoscale.codec.node_groups.annotations import MACHINE_AUTOSCALER, size_annotations
 from gpu_autoscale.codec.node_groups.api import Assembled, Listed, NodeGroupApi, Objects
+from gpu_autoscale.model.base import FrozenMap
 from gpu_autoscale.model.machines import GroupKind, Template
 
 MACHINE_DEPLOYMENT = Kind("MachineDeployment", GROUP, VERSIONS, "machinedeployments", groups.decode_deployment)
@@ -38,16 +39,16 @@ def _to_list(names: Collection[str], objects: Objects) -> Iterator[Listed]:
     for namespace in {name.partition("/")[0] for name in names}:
         yield from (Listed(kind, namespace) for kind in (MACHINE_DEPLOYMENT, MACHINE_SET, MACHINE, CLUSTER))
     for group in _node_groups(objects):
-        if group.name in names and group.source.template_kind in TEMPLATE_KINDS:
-            yield Listed(TEMPLATE_KINDS[group.source.template_kind], group.namespace)
+        if group.name in names and group.source.template_kind:
+            yield Listed(template_kind(group.source.template_kind), group.namespace)
 
 
 def _assemble(objects: Objects) -> Assembled:
     clusters = {each.name: each for each in objects(CLUSTER)}
     hardware = {
         (name, each.namespace, each.name): each.machine
-        for name, kind in TEMPLATE_KINDS.items()
-        for each in objects(kind)
+        for name in {group.source.template_kind for group in _node_groups(objects)}
+        for each in objects(template_kind(name))
     }
     sets_of, machines_of = defaultdict(list), defaultdict(list)
     for each in objects(MACHINE_SET):
@@ -71,12 +72,15 @@ def _assemble(objects: Objects) -> Assembled:
 
 
 def _template(group: ClusterApiGroup, hardware: Template | None) -> Template:
-    """Without the infrastructure template, as for a provider that we do not know, the annotations must tell."""
+    """Without the infrastructure template, the annotations must tell. They outrank its status."""
     own = group.template
     if hardware is None:
         return own
     placed = in_failure_domain(hardware, group.source.failure_domain)
-    return replace(placed, fingerprint=own.fingerprint, labels=own.labels, taints=own.taints, hints=own.hints)
+    hints = replace(own.hints, labels=FrozenMap(placed.hints.labels | own.hints.labels))
+    if hints.gpus is None:
+        hints = replace(hints, gpus=placed.hints.gpus, resource=hints.resource or placed.hints.resource)
+    return replace(placed, fingerprint=own.fingerprint, labels=own.labels, taints=own.taints, hints=hints)
 
 
 def _under_cluster(group: ClusterApiGroup, cluster: ClusterApiCluster | None) -> ClusterApiGroup:
@@ -117,7 +121,7 @@ MACHINE_DEPLOYMENTS = NodeGroupApi(
     taints_field="its bootstrap configuration and its annotation capacity.cluster-autoscaler.kubernetes.io/taints",
     group_kind=MACHINE_DEPLOYMENT,
     machine_kind=MACHINE,
-    other_kinds=(MACHINE_SET, CLUSTER, *TEMPLATE_KINDS.values()),
+    other_kinds=(MACHINE_SET, CLUSTER, *TEMPLATE_KINDS),
     default_namespace=groups.OPENSHIFT_NAMESPACE,
     delete_mark=machines.DELETE_MARK,
     autoscaler_annotations=(MACHINE_AUTOSCALER, *size_annotations(GROUP)),

@@ -2,18 +2,21 @@
 
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import msgspec
 
+from gpu_autoscale.catalog.accelerators import vendor_of_resource
 from gpu_autoscale.codec.cluster_api.machines import SPOT_LABEL
 from gpu_autoscale.codec.kinds import Kind
 from gpu_autoscale.codec.meta import Json, Quantities, Wire, amounts_of, object_decoder
 from gpu_autoscale.codec.node_groups.capacity_annotations import positive
 from gpu_autoscale.model.base import Frozen, FrozenMap
-from gpu_autoscale.model.machines import Template
-from gpu_autoscale.model.quantities import CPU, DISK, GIB, MEMORY, MIB
+from gpu_autoscale.model.machines import Hints, Template, platform_of
+from gpu_autoscale.model.quantities import CPU, DISK, GIB, MEMORY, MIB, PODS
 
+INFRASTRUCTURE = "infrastructure.cluster.x-k8s.io"
 _NVIDIA = 0x10DE  # its PCI vendor ID
 # The failure domain is the zone, which starts with the region. On Azure it is a bare number. On vSphere it is the name
 # of an object, which does not give a node's zone label.
@@ -73,7 +76,12 @@ class _InfrastructureTemplateSpec(Wire):
     template: _InfrastructureResource = msgspec.field(default_factory=_InfrastructureResource)
 
 
+class _NodeInfo(Wire):
+    architecture: str = ""
+
+
 class _InfrastructureTemplateStatus(Wire):
+    node_info: _NodeInfo = msgspec.field(default_factory=_NodeInfo)
     capacity: Quantities = {}
 
 
@@ -84,6 +92,7 @@ class InfrastructureTemplate(Frozen, frozen=True):
 
 
 _template = object_decoder(_InfrastructureTemplateSpec, _InfrastructureTemplateStatus)
+_any_template: Callable[[Json], Any] = object_decoder(Wire, _InfrastructureTemplateStatus)
 
 
 def _aws(spec: InfrastructureSpec) -> Template:
@@ -131,28 +140,39 @@ def _vsphere(spec: InfrastructureSpec) -> Template:
     )
 
 
-def _kind(name: str, read: Callable[[InfrastructureSpec], Template]) -> Kind:
-    def decode(raw: Json) -> InfrastructureTemplate:
-        wire = _template(raw)
-        machine, reported = read(wire.spec.template.spec), amounts_of(wire.status.capacity)
-        # Providers report CPU and memory there, and leave the GPUs out.
-        capacity = FrozenMap(positive({CPU: reported.get(CPU), MEMORY: reported.get(MEMORY)}) | machine.capacity)
-        meta = wire.metadata
-        return InfrastructureTemplate(meta.namespace, meta.name, msgspec.structs.replace(machine, capacity=capacity))
-
-    group, plural = "infrastructure.cluster.x-k8s.io", f"{name.lower()}s"
-    return Kind(name, group, ("v1beta2", "v1beta1"), plural, decode, optional=True)
-
-
-TEMPLATE_KINDS = {
-    kind.name: kind
-    for kind in (
-        _kind("AWSMachineTemplate", _aws),
-        _kind("AzureMachineTemplate", _azure),
-        _kind("GCPMachineTemplate", _gcp),
-        _kind("VSphereMachineTemplate", _vsphere),
-    )
+_READERS = {
+    "AWSMachineTemplate": _aws,
+    "AzureMachineTemplate": _azure,
+    "GCPMachineTemplate": _gcp,
+    "VSphereMachineTemplate": _vsphere,
 }
+
+
+@lru_cache(maxsize=256)
+def template_kind(name: str) -> Kind:
+    """Of a provider that we do not know, only the status is read, which Cluster API's contract defines."""
+    read = _READERS.get(name)
+
+    def decode(raw: Json) -> InfrastructureTemplate:
+        wire = _template(raw) if read else _any_template(raw)
+        machine = read(wire.spec.template.spec) if read else Template(platform=platform_of(name))
+        return InfrastructureTemplate(wire.metadata.namespace, wire.metadata.name, _as_reported(machine, wire.status))
+
+    alphas = () if read else tuple(f"v1alpha{number}" for number in range(7, 0, -1))
+    return Kind(name, INFRASTRUCTURE, ("v1beta2", "v1beta1", *alphas), f"{name.lower()}s", decode, optional=True)
+
+
+def _as_reported(machine: Template, status: _InfrastructureTemplateStatus) -> Template:
+    """AWS and Azure leave the GPUs out."""
+    reported = positive(amounts_of(status.capacity))
+    sizes = {name: reported[name] for name in (CPU, MEMORY, DISK, PODS) if name in reported}
+    resource = next(filter(vendor_of_resource, reported), "")
+    labels = FrozenMap({"kubernetes.io/arch": status.node_info.architecture} if status.node_info.architecture else {})
+    hints = Hints(gpus=reported.get(resource), resource=resource, labels=labels)
+    return msgspec.structs.replace(machine, capacity=FrozenMap(sizes | machine.capacity), hints=hints)
+
+
+TEMPLATE_KINDS = tuple(map(template_kind, _READERS))
 
 
 def in_failure_domain(machine: Template, failure_domain: str) -> Template:

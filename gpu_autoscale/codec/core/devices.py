@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterable
 
 import msgspec
 
-from gpu_autoscale.codec.core.pod_spec import NodeSelector, node_terms
+from gpu_autoscale.codec.core.nodes import WireTaint
+from gpu_autoscale.codec.core.pod_spec import NodeSelector, WireToleration, node_terms, tolerations
 from gpu_autoscale.codec.meta import Json, ObjectMeta, Wire, decoder, object_decoder, shared, shared_text
 from gpu_autoscale.model.base import FrozenMap
 from gpu_autoscale.model.devices import (
@@ -41,6 +42,7 @@ class _ExactRequest(Wire):
     allocation_mode: str = ""
     count: int = 1
     admin_access: bool = False
+    tolerations: list[WireToleration] = []
 
 
 class _DeviceRequest(_ExactRequest):
@@ -98,6 +100,7 @@ class _DeviceCapacity(Wire):
 class _BasicDevice(Wire):
     attributes: dict[str, dict[str, object]] = {}  # one of int, bool, string and version
     capacity: dict[str, _DeviceCapacity] = {}
+    taints: list[WireTaint] = []
 
 
 class _Device(_BasicDevice):
@@ -227,6 +230,7 @@ def _choices(request: _DeviceRequest) -> tuple[DeviceChoice, ...]:
             device_class=each.device_class_name,
             count=None if each.allocation_mode == "All" else max(each.count, 1),
             selectors=_expressions(each.selectors),
+            tolerations=tolerations(each.tolerations),
         )
         for name, each in named.items()
     )
@@ -244,5 +248,8 @@ def _to_device(wire: _Device, spec: _ResourceSliceSpec) -> Device:
         name=shared_text(wire.name),
         pool=spec.pool.name,
         attributes=FrozenMap(attributes),
+        taints=tuple(
+            each.to_model() for each in (wire.basic or wire).taints if each.effect in ("NoSchedule", "NoExecute")
+        ),
         capacity=shared(FrozenMap({name: str(each.value) for name, each in (wire.basic or wire).capacity.items()})),
     )

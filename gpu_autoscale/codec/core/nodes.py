@@ -1,6 +1,7 @@
 """Nodes, and the patches that set their taints and their hold."""
 
 import math
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -26,6 +27,7 @@ from gpu_autoscale.model.nodes import DOMAIN, Node, Taint
 
 HOLD_UNTIL = f"{DOMAIN}/hold-until"
 _SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+_VERSION = re.compile(r"v1\.([0-9]{1,3})\b")
 _MACHINE_CONFIG = "machineconfiguration.openshift.io"
 _DRIVER_UPGRADE = "nvidia.com/gpu-driver-upgrade-state"
 # The upgrade has not begun, or is over. `upgrade-failed` never clears by itself, so it must not block scale-down.
@@ -48,7 +50,12 @@ class _NodeSpec(Wire):
     provider_id: str = msgspec.field(default="", name="providerID")
 
 
+class _NodeInfo(Wire):
+    kubelet_version: str = ""
+
+
 class _NodeStatus(Wire):
+    node_info: _NodeInfo = msgspec.field(default_factory=_NodeInfo)
     capacity: Quantities = {}
     allocatable: Quantities = {}
     conditions: list[WireCondition] = []
@@ -70,6 +77,7 @@ def decode_node(raw: Json) -> Node:
         taints=taints,
         capacity=shared(amounts_of(status.capacity)),
         allocatable=shared(amounts_of(status.allocatable or status.capacity)),
+        kubelet_minor=int(version[1]) if (version := _VERSION.match(status.node_info.kubelet_version)) else 0,
         ready=any(each.type == "Ready" and each.status == "True" for each in status.conditions),
         silent_since=_silent_since(status.conditions, meta),
         cordoned=wire.spec.unschedulable,

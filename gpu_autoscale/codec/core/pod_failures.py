@@ -19,11 +19,11 @@ _NODE_WAS_LOW = re.compile(r"The node was low on resource: \[?([\w-]+)")
 def admission_failure(message: str, at: float, raw_pod: Json) -> KubeletFailure:
     """For a pod that failed with UnexpectedAdmissionError."""
     if not message or _BAD_REQUEST.search(message):
-        return KubeletFailure(FailureCause.OTHER, at)
+        return other(message, at)
     too_few = _TOO_FEW.search(message)
     named = too_few or _NONE_HEALTHY.search(message)
     if named and _skipped_the_scheduler(raw_pod):
-        return KubeletFailure(FailureCause.OTHER, at)
+        return other(message, at)
     cause = FailureCause.DEVICES_SHORT if too_few else FailureCause.DEVICE_ERROR
     return KubeletFailure(cause, at, _shortened(message.removeprefix("Pod was rejected: ")), named[1] if named else "")
 
@@ -32,7 +32,11 @@ def eviction(message: str, at: float) -> KubeletFailure:
     """For a pod that failed with the reason Evicted."""
     if low := _NODE_WAS_LOW.search(message):
         return KubeletFailure(FailureCause.NODE_PRESSURE, at, _shortened(message), low[1])
-    return KubeletFailure(FailureCause.OTHER, at)
+    return other(message, at)
+
+
+def other(message: str, at: float) -> KubeletFailure:
+    return KubeletFailure(FailureCause.OTHER, at, _shortened(message.removeprefix("Pod was rejected: ")))
 
 
 def _skipped_the_scheduler(raw_pod: Json) -> bool:

@@ -7,7 +7,7 @@ import msgspec
 
 from gpu_autoscale.codec.meta import Expression, LabelSelector, Quantities, Wire, requirements, selector_of
 from gpu_autoscale.model.base import Labels
-from gpu_autoscale.model.pods import HostPort, NodeTerm, PodTerm, Spread
+from gpu_autoscale.model.pods import HostPort, NodeTerm, PodTerm, Spread, Toleration
 from gpu_autoscale.model.selectors import Requirement, Selector
 
 
@@ -60,8 +60,14 @@ class NodeSelector(Wire):
     node_selector_terms: list[NodeSelectorTerm] = []
 
 
+class PreferredTerm(Wire):
+    weight: int = 0
+    preference: NodeSelectorTerm = msgspec.field(default_factory=NodeSelectorTerm)
+
+
 class NodeAffinity(Wire):
     required_during_scheduling_ignored_during_execution: NodeSelector | None = None
+    preferred_during_scheduling_ignored_during_execution: list[PreferredTerm] = []
 
 
 class AffinityTerm(Wire):
@@ -166,6 +172,16 @@ def node_terms(selector: NodeSelector | None) -> tuple[NodeTerm, ...]:
         return ()
     terms = selector.node_selector_terms or [NodeSelectorTerm()]
     return tuple(NodeTerm(requirements(term.match_expressions), requirements(term.match_fields)) for term in terms)
+
+
+def tolerations(wire: list[WireToleration]) -> tuple[Toleration, ...]:
+    return tuple(Toleration(each.key, each.operator or "Equal", each.value, each.effect) for each in wire)
+
+
+def preferred_nodes(affinity: NodeAffinity | None) -> tuple[tuple[int, Selector], ...]:
+    """Only the first few: they break a tie, and a tenant can write thousands."""
+    terms = affinity.preferred_during_scheduling_ignored_during_execution[:16] if affinity else ()
+    return tuple((each.weight, requirements(each.preference.match_expressions[:16])) for each in terms)
 
 
 def pod_terms(affinity: PodAffinity | None, labels: Labels) -> tuple[PodTerm, ...]:

@@ -17,8 +17,10 @@ from gpu_autoscale.codec.core.pod_spec import (
     host_ports,
     node_terms,
     pod_terms,
+    preferred_nodes,
     prefers_spread,
     spreads,
+    tolerations,
 )
 from gpu_autoscale.codec.core.pod_start import start_times
 from gpu_autoscale.codec.gpu.pod_gpus import gpu_fraction, may_use_gpus_unseen, visible_devices
@@ -37,7 +39,8 @@ from gpu_autoscale.codec.meta import (
     shared,
     shared_text,
 )
-from gpu_autoscale.model.health import FailureCause, KubeletFailure
+from gpu_autoscale.model.errors import UserError
+from gpu_autoscale.model.health import KubeletFailure
 from gpu_autoscale.model.pods import (
     DeviceClaimRef,
     DisruptionBudget,
@@ -46,13 +49,14 @@ from gpu_autoscale.model.pods import (
     Owner,
     Pod,
     PodStartTimes,
-    Toleration,
     Unschedulable,
 )
+from gpu_autoscale.model.quantities import parse_duration
 
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 _CONSUMES_REQUEST = "autoscaling.x-k8s.io/consume-provisioning-request"
 _OLD_CONSUMES_REQUEST = "cluster-autoscaler.kubernetes.io/consume-provisioning-request"
+_DELAY = "cluster-autoscaler.kubernetes.io/pod-scale-up-delay"
 _AS_DAEMON = "cluster-autoscaler.kubernetes.io/daemonset-pod"
 # In managedFields, which are slow to decode. Whoever created the pod set nodeName: a binding is not recorded there.
 _NAMES_ITS_NODE = re.compile(rb'"f:nodeName"')
@@ -142,7 +146,13 @@ def _kubelet_failure(status: _PodStatus, started: float, raw: Json) -> KubeletFa
     if status.reason == pod_failures.EVICTED:
         times = {each.type: parse_time(each.last_transition_time) for each in status.conditions}
         return pod_failures.eviction(status.message, times.get("DisruptionTarget") or max([started, *times.values()]))
-    return None if status.reason == "DeadlineExceeded" else KubeletFailure(FailureCause.OTHER, started)
+    if status.reason == "DeadlineExceeded":
+        return None
+    # The kubelet words a refusal itself. Any other message may be anyone's, and a snapshot would keep it.
+    refused = status.reason.startswith("OutOf") or status.reason.endswith(
+        ("AffinityError", "AlignmentError", "Affinity")
+    )
+    return pod_failures.other(status.message if refused else "", started)
 
 
 def decode_pod_template(raw: Json) -> Pod:
@@ -208,6 +218,8 @@ def _to_pod(wire: _Pod) -> Pod:
         as_daemon=annotations.get(_AS_DAEMON) == "true" and not (fraction or visible or _asks_for_devices(wire, needs)),
         prefers_spread=prefers_spread(spec),
         priority=spec.priority,
+        scale_up_delay=_scale_up_delay(annotations[_DELAY]) if _DELAY in annotations else 0,
+        preferred_nodes=() if spec.node_name else shared(preferred_nodes(spec.affinity.node_affinity)),
         scheduler=shared_text(spec.scheduler_name or "default-scheduler"),
         gates=tuple(gate.name for gate in spec.scheduling_gates),
         gang=_gang(meta),
@@ -243,14 +255,20 @@ def _needs(wire: _Pod, controller: OwnerReference | None) -> Needs:
         per_container=per_container(spec, requests),
         node_selector=labels_of(spec.node_selector),
         node_affinity=node_terms(affinity.required_during_scheduling_ignored_during_execution) if affinity else (),
-        tolerations=shared(
-            tuple(Toleration(each.key, each.operator or "Equal", each.value, each.effect) for each in spec.tolerations)
-        ),
+        tolerations=shared(tolerations(spec.tolerations)),
         affinity=pod_terms(spec.affinity.pod_affinity, labels),
         anti_affinity=pod_terms(spec.affinity.pod_anti_affinity, labels),
         spread=spreads(spec, labels),
         host_ports=tuple(host_ports(spec)),
     )
+
+
+def _scale_up_delay(text: str) -> float:
+    """As in the cluster autoscaler, one that is no duration is none."""
+    try:
+        return parse_duration(text)
+    except UserError:
+        return 0
 
 
 def _volume_claims(wire: _Pod) -> tuple[str, ...]:

@@ -1,19 +1,19 @@
 """The GPU Operator's ClusterPolicy, and the ConfigMaps that it names."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import TypeVar
 
 import msgspec
 
 from gpu_autoscale.codec.core.config_maps import ConfigMap
-from gpu_autoscale.codec.core.pod_spec import WireToleration
+from gpu_autoscale.codec.core.pod_spec import WireToleration, tolerations
 from gpu_autoscale.codec.gpu.configs import parse_layouts, parse_sharing
 from gpu_autoscale.codec.meta import Json, Wire, object_decoder, shared
 from gpu_autoscale.model.base import EMPTY, FrozenMap
 from gpu_autoscale.model.errors import UserError
 from gpu_autoscale.model.gpu_stack import MIG_OFF, USUAL_NAMESPACE, GpuStack, KubeletTuning
-from gpu_autoscale.model.pods import Pod, Toleration
+from gpu_autoscale.model.pods import Pod
 
 _BUILT_IN_LAYOUTS = "default-mig-parted-config"
 _LAYOUTS_KEY = "config.yaml"
@@ -60,6 +60,11 @@ class _ClusterPolicyStatus(Wire):
     namespace: str = ""
 
 
+class _GpuClusterSpec(Wire):
+    daemonsets: _DaemonSets = msgspec.field(default_factory=_DaemonSets)
+
+
+_gpu_cluster = object_decoder(_GpuClusterSpec, _ClusterPolicyStatus)
 _cluster_policy = object_decoder(_ClusterPolicySpec, _ClusterPolicyStatus)
 
 
@@ -67,12 +72,11 @@ def decode_cluster_policy(raw: Json) -> GpuStack:
     """The part of the stack that the ClusterPolicy holds itself."""
     wire = _cluster_policy(raw)
     spec, layouts = wire.spec, wire.spec.mig_manager.config
-    tolerations = (Toleration(t.key, t.operator or "Equal", t.value, t.effect) for t in spec.daemonsets.tolerations)
     return GpuStack(
         policy=wire.metadata.name,
         state=wire.status.state,
         namespace=wire.status.namespace or USUAL_NAMESPACE,
-        tolerations=tuple(tolerations) or GpuStack().tolerations,
+        tolerations=tolerations(spec.daemonsets.tolerations) or GpuStack().tolerations,
         device_plugin=spec.device_plugin.enabled,
         mig_manager=spec.mig_manager.enabled,
         mig_strategy=spec.mig.strategy,
@@ -85,19 +89,33 @@ def decode_cluster_policy(raw: Json) -> GpuStack:
     )
 
 
+def decode_gpu_cluster(raw: Json) -> GpuStack:
+    """It has a ClusterPolicy's tolerations and status, and runs no device plugin, MIG manager or GFD."""
+    wire = _gpu_cluster(raw)
+    return GpuStack(
+        gpu_cluster=wire.metadata.name,
+        state=wire.status.state,
+        namespace=wire.status.namespace or USUAL_NAMESPACE,
+        tolerations=tolerations(wire.spec.daemonsets.tolerations) or GpuStack().tolerations,
+        device_plugin=False,
+        mig_manager=False,
+    )
+
+
 def policy_in_force(policies: Iterable[GpuStack]) -> GpuStack:
     """The operator uses one ClusterPolicy, and marks any other `ignored`."""
     return min(policies, key=lambda policy: (policy.state == "ignored", policy.policy), default=GpuStack())
 
 
 def assemble_gpu_stack(
-    policies: Iterable[GpuStack],
+    policies: Sequence[GpuStack],
+    gpu_clusters: Sequence[GpuStack],
     config_maps: Iterable[ConfigMap],
     kubelets: Iterable[KubeletTuning],
     daemon_sets: Iterable[Pod] = (),
 ) -> GpuStack:
     """A config that cannot be read is listed in `unreadable`, and affects only the MachineSets that use it."""
-    stack = policy_in_force(policies)
+    stack = policy_in_force(policies or gpu_clusters)
     files = {each.name: each.data for each in config_maps if each.namespace == stack.namespace}
     unreadable = {
         name: f"ConfigMap {name} was not found in {stack.namespace}"
@@ -120,6 +138,7 @@ def assemble_gpu_stack(
             mig_layouts=layouts or EMPTY,
             sharing=FrozenMap({key: config for key, config in sharing.items() if config}),
             unreadable=FrozenMap(unreadable),
+            gpu_cluster=policy_in_force(gpu_clusters).gpu_cluster,
             kubelets=tuple(kubelets),
             slicer=any(daemon_set.key == _SLICER_DAEMON_SET for daemon_set in daemon_sets),
         )

@@ -147,7 +147,7 @@ def decode_machine(raw: Json) -> Machine:
         node=status.node_ref.name,
         provider_id=wire.spec.provider_id,
         template=spec_fingerprint(wire.spec),
-        error=_error(status),
+        error=_error(status, on_gcp="machineType" in wire.spec.provider_spec.value),
         instance=_instance(meta, status),
         deleting=bool(meta.deletion_timestamp) or status.phase == "Deleting",
         deleting_since=parse_time(meta.deletion_timestamp),
@@ -201,10 +201,11 @@ def _instance(meta: ObjectMeta, status: _MachineStatus) -> Instance:
     return _INSTANCE_STATES.get(meta.annotations.get("machine.openshift.io/instance-state", ""), Instance.UNKNOWN)
 
 
-def _error(status: _MachineStatus) -> ProviderError | None:
+def _error(status: _MachineStatus, on_gcp: bool) -> ProviderError | None:
     failed = status.phase == "Failed"
     if status.node_ref.name and not failed:  # it was created, whatever an old condition says
         return None
     conditions = (*status.provider_status.conditions, *status.conditions)
     failure_messages = [each.message for each in conditions if each.status == "False" or each.reason.endswith("Failed")]
-    return provider_error([status.error_message or "", *failure_messages, status.error_reason or ""], failed)
+    messages = [status.error_message or "", *failure_messages, status.error_reason or ""]
+    return provider_error(messages, failed, never_ran_on_gcp=on_gcp and not status.node_ref.name)

@@ -7,6 +7,7 @@ from gpu_autoscale.model.machines import Instance, ProviderError
 
 _LONGEST_MESSAGE = 400
 _LONGEST_READ = 16_000
+_VANISHED = "can't find created instance"  # the Machine API, on every platform
 
 # Azure's two SDKs quote the response. Its `details` repeat the pair, so the last one is the most exact.
 _AZURE_ERROR = re.compile(r'\b[Cc]ode"?[:=] ?"(\w+)",? ?"?[Mm]essage"?[:=] ?"((?:[^"\\]|\\.)*)"')
@@ -52,7 +53,6 @@ _KINDS = {
         "does not have enough resources",
         "STOCKOUT",
         "not available in the zone",
-        "can't find created instance",
         "cannot_start_capacity",  # IBM Cloud
         r"insufficient (\w+ )?(capacity|resources)",  # vSphere too
         "No host is compatible",
@@ -61,7 +61,7 @@ _KINDS = {
 }
 _INSTANCE_STATES = {
     Instance.GONE: _any_of(
-        "can't find created instance",  # the Machine API, on every platform
+        _VANISHED,
         r"\bInstance(Missing|NotFound|Terminated)\b",
         r'EC2 instance (cannot be found|state "(terminated|shutting-down)")',
         "VM with provider id .* has been deleted",  # Cluster API on Azure
@@ -76,7 +76,7 @@ def instance_state(messages: Iterable[str]) -> Instance:
     return next((state for state, words in _INSTANCE_STATES.items() if words.search(text)), Instance.UNKNOWN)
 
 
-def provider_error(messages: Iterable[str], failed: bool) -> ProviderError | None:
+def provider_error(messages: Iterable[str], failed: bool, never_ran_on_gcp: bool = False) -> ProviderError | None:
     """A Machine that has failed always has an error.
 
     One that is still being tried has one only if waiting is pointless: a quota or a stock-out.
@@ -86,6 +86,9 @@ def provider_error(messages: Iterable[str], failed: bool) -> ProviderError | Non
         kind = next((kind for kind, pattern in _KINDS.items() if pattern.search(message)), None)
         if kind and not _THROTTLED.search(message):
             return ProviderError(kind, _cause(message, _KINDS[kind]))
+    # GCP's provider never reads the result of an insert, so there a stock-out looks like a vanished instance.
+    if never_ran_on_gcp and (vanished := next((each for each in cleaned if _VANISHED in each.lower()), None)):
+        return ProviderError("Capacity", _cause(vanished))
     if failed:
         return ProviderError("Other", _cause(cleaned[0]) if cleaned else "the provider gave no reason")
     return None

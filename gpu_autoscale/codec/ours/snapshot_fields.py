@@ -5,12 +5,13 @@ It is an allowlist, so that a field which nobody thought of, and which may hold 
 
 from typing import Any
 
-from gpu_autoscale.codec.cluster_api.infrastructure import TEMPLATE_KINDS, InfrastructureSpec
+from gpu_autoscale.codec.cluster_api.infrastructure import INFRASTRUCTURE, InfrastructureSpec
 from gpu_autoscale.codec.core.node_health import NVSENTINEL_QUARANTINE
 from gpu_autoscale.codec.gpu import pod_gpus
 from gpu_autoscale.codec.kinds import Kind
 from gpu_autoscale.codec.machine_api.provider_specs import ProviderSpec
 from gpu_autoscale.codec.plugin import workload_kinds
+from gpu_autoscale.codec.workloads import admission
 from gpu_autoscale.codec.workloads.kserve import MODEL_KEYS
 
 Object = dict[str, Any]
@@ -37,6 +38,8 @@ _ANNOTATIONS = (
     "machineconfiguration.openshift.io/state",
     "kubernetes.io/config.mirror",
     NVSENTINEL_QUARANTINE,
+    admission.NODE_SELECTOR,
+    admission.DEFAULT_TOLERATIONS,
     "kueue.x-k8s.io/",
     "scheduling.k8s.io/",
     "scheduling.volcano.sh/group-name",
@@ -118,6 +121,7 @@ _MACHINE_SPEC = _fields("taints authoritativeAPI providerID", metadata=_META, pr
 _OPERAND = _fields("enabled", config=_fields("name default"), serviceMonitor=_fields("enabled"))
 _DEVICE_REQUESTS = {"devices": _fields("requests constraints")}
 _MANAGED_META = _META | {"managedFields": _fields("manager operation time", fieldsV1={"f:spec": {"f:replicas": {}}})}
+_SHARED_QUOTA = {"spec": _fields("quota"), "status": _fields("total", namespaces=_fields("namespace"))}
 KEPT: dict[str, Object] = {
     "Pod": {
         "metadata": _META | {"managedFields": {"fieldsV1": {"f:spec": {"f:nodeName": {}}}}},
@@ -131,7 +135,7 @@ KEPT: dict[str, Object] = {
     },
     "Node": {
         "spec": _fields("taints unschedulable providerID"),
-        "status": _fields("capacity allocatable", conditions=_CONDITIONS),
+        "status": _fields("capacity allocatable", nodeInfo=_fields("kubeletVersion"), conditions=_CONDITIONS),
     },
     "MachineSet": {
         "metadata": _MANAGED_META,
@@ -173,6 +177,8 @@ KEPT: dict[str, Object] = {
         "status": _fields("phase"),
     },
     "StorageClass": _fields("provisioner volumeBindingMode allowedTopologies"),
+    "CSINode": {"spec": {"drivers": _fields("name allocatable")}},
+    "GPUCluster": {"spec": {"daemonsets": _fields("tolerations")}, "status": _fields("state namespace")},
     "DeviceClass": {"spec": _fields("selectors extendedResourceName")},
     "ResourceClaim": {
         "spec": _DEVICE_REQUESTS,
@@ -197,8 +203,13 @@ KEPT: dict[str, Object] = {
         "status": _fields("admission", conditions=_CONDITIONS, admissionChecks=_fields("name state message")),
     },
     "VerticalPodAutoscaler": {"spec": _fields("targetRef updatePolicy")},
-    "Event": _fields("involvedObject reason message source reportingComponent lastTimestamp eventTime"),
+    "Event": _fields("involvedObject type reason message source reportingComponent lastTimestamp eventTime series"),
     "Namespace": {},
+    "Scheduler": {"spec": _fields("defaultNodeSelector")},
+    "HorizontalPodAutoscaler": {"spec": _fields("scaleTargetRef maxReplicas")},
+    "ScaledObject": {"spec": _fields("scaleTargetRef maxReplicaCount")},
+    "ClusterResourceQuota": _SHARED_QUOTA,
+    "AppliedClusterResourceQuota": _SHARED_QUOTA,
     "AdmissionCheck": {"spec": _fields("controllerName")},
     "PriorityClass": _fields("value"),
     "ConfigMap": _fields("data"),
@@ -239,6 +250,7 @@ _INFRASTRUCTURE = dict.fromkeys(InfrastructureSpec.__struct_encode_fields__) | {
     "rootVolume": _fields("size"),
     "osDisk": _fields("diskSizeGB"),
 }
+_MACHINE_TEMPLATE = {"spec": {"template": {"spec": _INFRASTRUCTURE}}, "status": _fields("capacity nodeInfo")}
 _NODE_POOL_PLATFORM = _fields(
     "type",
     aws=_fields("instanceType subnet", rootVolume=_fields("size"), placement=_fields("marketType capacityReservation")),
@@ -254,10 +266,6 @@ KEPT_BY_RESOURCE: dict[str, Object] = {
     "clusters.cluster.x-k8s.io": {
         "spec": _fields("paused", topology={"workers": {"machineDeployments": _fields("name replicas")}})
     },
-    **{
-        kind.resource: {"spec": {"template": {"spec": _INFRASTRUCTURE}}, "status": _fields("capacity")}
-        for kind in TEMPLATE_KINDS.values()
-    },
     "nodepools.hypershift.openshift.io": {
         "metadata": _MANAGED_META,
         "spec": _fields(
@@ -269,7 +277,8 @@ KEPT_BY_RESOURCE: dict[str, Object] = {
 
 
 def allowed_fields(kind: Kind, found: Object) -> Object:
-    kept: Object = _keep(found, {"metadata": _META} | (KEPT_BY_RESOURCE.get(kind.resource) or KEPT[kind.name]))
+    own = _MACHINE_TEMPLATE if kind.group == INFRASTRUCTURE else KEPT_BY_RESOURCE.get(kind.resource) or KEPT[kind.name]
+    kept: Object = _keep(found, {"metadata": _META} | own)
     return kept
 
 

@@ -32,7 +32,6 @@ KIND, GROUP, VERSION = "ClusterSnapshot", "gpu-autoscale.io", "v1"
 _DEEPEST = 90  # so that the file stays within the 100 levels that every release reads
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _EVENTS_WITH_MESSAGE = ("Pulling", "Pulled", "FailedScheduling", "TriggeredScaleUp", "NotTriggerScaleUp")
-_EVENTS_WITHOUT_MESSAGE = ("FailedCreate", "FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox")
 
 
 class Header(Frozen, frozen=True, rename="camel"):
@@ -92,7 +91,7 @@ def _items(objects: Objects) -> tuple[list[Object], list[Unreadable]]:
                 if item := _item(kind, msgspec.json.decode(raw), named):
                     items.append(item)
             except UNDECODABLE as error:
-                if kind in kinds.KINDS or kind in node_group_apis.KINDS:  # no plan depends on the others
+                if kind in kinds.KINDS or node_group_apis.api_of_kind(kind):  # no plan depends on the others
                     left_out.append(as_unreadable(kind, raw, error))
     return items, list(dict.fromkeys(left_out))
 
@@ -103,7 +102,7 @@ def _item(kind: Kind, found: Object, operator_configs: Collection[str]) -> Objec
     if kind is workload_kinds.REPLICA_SET and (found.get("spec") or {}).get("replicas") == 0:
         return None  # the history of a Deployment
     if kind is kinds.EVENT and not _has_safe_message(found):
-        if found.get("reason") not in _EVENTS_WITHOUT_MESSAGE:
+        if found.get("type") != "Warning":
             return None
         found = found | {"message": "its message is left out of snapshots"}
     item = _pruned(kind, found)

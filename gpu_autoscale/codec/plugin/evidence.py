@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 from gpu_autoscale.codec import kinds, node_group_apis
@@ -10,6 +11,8 @@ from gpu_autoscale.codec.kinds import Kind
 from gpu_autoscale.codec.meta import Json
 from gpu_autoscale.codec.plugin import autoscalers, reports, workload_kinds
 from gpu_autoscale.codec.plugin.pod_states import decode_pod_state
+from gpu_autoscale.codec.raw_json import readable_part
+from gpu_autoscale.codec.workloads.admission import shared_quotas
 from gpu_autoscale.model.evidence import Evidence
 from gpu_autoscale.model.queues import Queues
 
@@ -52,7 +55,11 @@ PRIORITY_CLASS = _kind("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses
 # Jobs and ReplicaSets are many, and `doctor` sees their pods.
 _CHECKED_WORKLOADS = (each for each in workload_kinds.WORKLOADS if each not in (JOB, workload_kinds.REPLICA_SET))
 SETUP = (CLUSTER_AUTOSCALER, VERTICAL_AUTOSCALER, KNATIVE_CONFIG, *_CHECKED_WORKLOADS, *workload_kinds.RUNTIMES)
-EVIDENCE_KINDS = tuple(dict.fromkeys((kinds.LEASE, kinds.EVENT, PRIORITY_CLASS, *KUEUE, *SETUP, *workload_kinds.ALL)))
+EVIDENCE_KINDS = tuple(
+    dict.fromkeys(
+        (kinds.LEASE, kinds.EVENT, PRIORITY_CLASS, *KUEUE, *SETUP, *workload_kinds.ALL, workload_kinds.APPLIED_QUOTA)
+    )
+)
 
 
 def kind_of(found: Mapping[str, Any]) -> Kind | None:
@@ -83,12 +90,18 @@ def evidence_of(objects: Objects, read: Collection[str] = (), *, pod_states: boo
             with suppress(Exception):  # whatever one object holds, it is skipped: no plan depends on evidence
                 yield (decode or kind.decode)(raw)
 
+    related = workload_kinds.related_in(objects, read)
+    shared = [
+        quotas
+        for kind in (workload_kinds.CLUSTER_QUOTA, workload_kinds.APPLIED_QUOTA)
+        for quotas in each(kind, lambda raw: shared_quotas(readable_part(raw), related))
+    ]
     policies = [state for state in each(kinds.CLUSTER_POLICY, reports.decode_operator) if state.state != "ignored"]
     return Evidence(
         events=tuple(sorted(each(kinds.EVENT, reports.decode_event), key=lambda event: event.at)),
         pod_states=dict(each(kinds.POD, decode_pod_state)) if pod_states else {},
-        workloads=workload_kinds.workloads_in(objects, read),
-        resource_quotas=tuple(each(workload_kinds.RESOURCE_QUOTA)),
+        workloads=workload_kinds.workloads_in(objects, related),
+        resource_quotas=tuple(dict.fromkeys(chain(each(workload_kinds.RESOURCE_QUOTA), *shared))),
         queues=Queues(
             flavors={flavor.name: flavor for flavor in each(FLAVOR)},
             cluster_queues={queue.name: queue for queue in each(CLUSTER_QUEUE)},

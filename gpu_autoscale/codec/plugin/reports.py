@@ -26,11 +26,17 @@ KNATIVE_CONFIG, KNATIVE_DEADLINE = "config-deployment", "progress-deadline"
 _STALLED = (StaleView.__name__, PlansFailing.__name__)
 
 
+class _Series(Wire):
+    last_observed_time: str | None = None
+
+
 class _CoreEvent(Wire):
     metadata: ObjectMeta
     involved_object: Reference
+    type: str = ""
     reason: str = ""
     message: str = ""
+    series: _Series = msgspec.field(default_factory=_Series)
     source: dict[str, str] = {}
     reporting_component: str = ""
     last_timestamp: str | None = None
@@ -86,7 +92,7 @@ _priority_class = decoder(_PriorityClass)
 
 def decode_event(raw: Json) -> ObservedEvent:
     wire = _event(raw)
-    subject = wire.involved_object
+    subject, last = wire.involved_object, wire.series.last_observed_time or wire.last_timestamp or wire.event_time
     return ObservedEvent(
         kind=subject.kind,
         namespace=subject.namespace or wire.metadata.namespace,
@@ -95,7 +101,8 @@ def decode_event(raw: Json) -> ObservedEvent:
         reason=wire.reason,
         message=wire.message,
         source=wire.source.get("component") or wire.reporting_component,
-        at=parse_time(wire.last_timestamp or wire.event_time or wire.metadata.creation_timestamp),
+        at=parse_time(last or wire.metadata.creation_timestamp),
+        warning=wire.type == "Warning",
     )
 
 

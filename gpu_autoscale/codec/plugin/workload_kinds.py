@@ -45,16 +45,25 @@ RUNTIMES = (
     TRAINING_RUNTIME,
     _optional("ClusterTrainingRuntime", "trainer.kubeflow.org", "v1alpha1"),
 )
-RELATED = (*RUNTIMES, LIMIT_RANGE, RUNTIME_CLASS)
-ALL = (*(each for each in WORKLOADS if each not in kinds.GANGS), *RELATED, RESOURCE_QUOTA)
+POD_SCALERS = (
+    _optional("HorizontalPodAutoscaler", "autoscaling", "v2", "v1"),
+    _optional("ScaledObject", "keda.sh", "v1alpha1"),
+)
+SCHEDULER = _optional("Scheduler", "config.openshift.io", "v1")
+CLUSTER_QUOTA = _optional("ClusterResourceQuota", "quota.openshift.io", "v1")
+APPLIED_QUOTA = _optional("AppliedClusterResourceQuota", "quota.openshift.io", "v1")  # what a project may read of them
+# Few accounts may list these and few clusters use them, so an answer does without them in silence.
+IF_ALLOWED = (*POD_SCALERS, SCHEDULER, CLUSTER_QUOTA, APPLIED_QUOTA)
+RELATED = (*RUNTIMES, LIMIT_RANGE, RUNTIME_CLASS, *POD_SCALERS, SCHEDULER, kinds.NAMESPACE)
+ALL = (*(e for e in (*WORKLOADS, *RELATED) if e not in kinds.KINDS), RESOURCE_QUOTA, CLUSTER_QUOTA)
 # Only those in a workload's own namespace bear on it.
-NAMESPACED = (*WORKLOADS, SERVING_RUNTIME, TRAINING_RUNTIME, LIMIT_RANGE, RESOURCE_QUOTA)
+NAMESPACED = (*WORKLOADS, SERVING_RUNTIME, TRAINING_RUNTIME, LIMIT_RANGE, RESOURCE_QUOTA, APPLIED_QUOTA, *POD_SCALERS)
 
 
 def bearing_on(workload_kinds: Iterable[WorkloadKind]) -> list[Kind]:
     """What decides the pods of such workloads, beside the workloads themselves."""
     names = {name for kind in workload_kinds for name in kind.refers_to.split()}
-    return [RESOURCE_QUOTA, LIMIT_RANGE, *(each for each in RUNTIMES if each.name in names)]
+    return [RESOURCE_QUOTA, APPLIED_QUOTA, LIMIT_RANGE, SCHEDULER, *(each for each in RUNTIMES if each.name in names)]
 
 
 def needed_to_explain(typed_kind: str) -> list[Kind]:
@@ -70,8 +79,7 @@ def related_in(objects: Mapping[Kind, Sequence[Json]], read: Collection[str]) ->
     return Related(found, {kind.name for kind in RELATED if kind.resource in read})
 
 
-def workloads_in(objects: Mapping[Kind, Sequence[Json]], read: Collection[str]) -> tuple[Workload, ...]:
-    related = related_in(objects, read)
+def workloads_in(objects: Mapping[Kind, Sequence[Json]], related: Related) -> tuple[Workload, ...]:
     # The items of a list from the API server may leave out their kind.
     return tuple(
         decode_workload(found | {"apiVersion": kind.api_version(), "kind": kind.name}, "default", related)

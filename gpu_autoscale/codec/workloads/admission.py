@@ -1,17 +1,20 @@
-"""What the API server's admission plugins do to a pod: LimitRanges and RuntimeClasses change it, or reject it."""
+"""What admission does to a pod: the project, LimitRanges and RuntimeClasses change or reject it."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 
 import msgspec
+from msgspec.structs import replace
 
 from gpu_autoscale.codec.core.pods import pod_from_template
-from gpu_autoscale.codec.meta import Json, Quantities, Wire, object_decoder
-from gpu_autoscale.codec.workloads.manifest import Object, WorkloadManifest, at, merged
+from gpu_autoscale.codec.meta import Json, LabelSelector, Quantities, Wire, object_decoder, selector_of
+from gpu_autoscale.codec.workloads.manifest import Object, Related, WorkloadManifest, at, merged
 from gpu_autoscale.model.base import FrozenMap
 from gpu_autoscale.model.quantities import CPU, MEMORY, format_amount, parse_amount, parse_quantity
-from gpu_autoscale.model.selectors import Requirement
+from gpu_autoscale.model.selectors import Requirement, selects
 from gpu_autoscale.model.workloads import ResourceQuota
 
+NODE_SELECTOR, DEFAULT_TOLERATIONS = "openshift.io/node-selector", "scheduler.alpha.kubernetes.io/defaultTolerations"
 _CONTAINER_LISTS = ("initContainers", "containers")
 
 
@@ -26,9 +29,10 @@ def admitted(spec: Object, manifest: WorkloadManifest) -> tuple[Object, str]:
     spec = spec | {
         key: [_with_defaults(each, for_containers) for each in spec.get(key) or ()] for key in _CONTAINER_LISTS
     }
+    spec, by_project = _with_project(spec, manifest)
     spec, rejected = _with_runtime_class(spec, manifest)
     violations = (f"{name} rejects its pods: {why}" for name, item in ranges for why in _violations(spec, item))
-    return spec, rejected or next(violations, "")
+    return spec, by_project or rejected or next(violations, "")
 
 
 def limits_of(spec: Object) -> FrozenMap[int]:
@@ -114,13 +118,32 @@ def _with_runtime_class(spec: Object, manifest: WorkloadManifest) -> tuple[Objec
     if found is None:
         manifest.not_found(["RuntimeClass"], name, may_hold_gpus=False)
         return spec, ""
+    spec = merged(spec, {"overhead": at(found, "overhead.podFixed")})
+    selector, tolerations = (at(found, f"scheduling.{key}") for key in ("nodeSelector", "tolerations"))
+    return _with_placement(spec, f"RuntimeClass {name}", selector or {}, tolerations or [])
+
+
+def _with_project(spec: Object, manifest: WorkloadManifest) -> tuple[Object, str]:
+    """A project's node selector replaces the cluster's default one, even where it is empty."""
+    annotations = at(manifest.related.find("Namespace", manifest.namespace), "metadata.annotations") or {}
+    default = at(manifest.related.find("Scheduler", "cluster"), "spec.defaultNodeSelector")
+    written = str(annotations.get(NODE_SELECTOR, default) or "")
+    pairs = (each.partition("=") for each in written.split(",") if each.strip())
+    selector = {key.strip(): value.strip() for key, _, value in pairs}
+    tolerations = []
+    with suppress(msgspec.DecodeError):
+        tolerations = msgspec.json.decode(annotations.get(DEFAULT_TOLERATIONS) or "[]", type=list[Object])
+    if selector:
+        manifest.caveats.append(f"Project {manifest.namespace} adds the node selector {written} to its pods.")
+    return _with_placement(spec, f"project {manifest.namespace}", selector, tolerations)
+
+
+def _with_placement(spec: Object, by: str, selector: Object, tolerations: list[Object]) -> tuple[Object, str]:
     own = spec.get("nodeSelector") or {}
-    selector = at(found, "scheduling.nodeSelector") or {}
     for key, value in selector.items():
         if own.get(key, value) != value:
-            return spec, f"RuntimeClass {name} rejects its pods: it selects {key}={value}, and they select {own[key]}"
-    tolerations = [*(spec.get("tolerations") or ()), *(at(found, "scheduling.tolerations") or ())]
-    added = {"nodeSelector": selector, "tolerations": tolerations, "overhead": at(found, "overhead.podFixed")}
+            return spec, f"{by} rejects its pods: it selects {key}={value}, and they select {own[key]}"
+    added = {"nodeSelector": selector or None, "tolerations": [*(spec.get("tolerations") or ()), *tolerations] or None}
     return merged(spec, added), ""
 
 
@@ -157,6 +180,20 @@ def decode_resource_quota(raw: Json) -> ResourceQuota:
         used=None if wire.status.used is None else _quota_amounts(wire.status.used),
         scopes=tuple(Requirement(each.scope_name, each.operator, tuple(each.values)) for each in scopes),
     )
+
+
+def shared_quotas(found: Object, related: Related) -> Iterator[ResourceQuota]:
+    """A ClusterResourceQuota, or its copy in a project, once for each namespace that it covers."""
+    body = {"metadata": found["metadata"], "spec": at(found, "spec.quota"), "status": at(found, "status.total")}
+    quota = replace(decode_resource_quota(msgspec.json.encode(body)), kind="ClusterResourceQuota")
+    names = {quota.namespace, *(each["namespace"] for each in at(found, "status.namespaces") or ())}
+    labels, annotations = at(found, "spec.selector.labels"), at(found, "spec.selector.annotations") or {}
+    wanted = selector_of(msgspec.convert(labels, LabelSelector)) if labels else ()
+    for each in related.all("Namespace") if wanted or annotations else ():
+        annotated = annotations.items() <= (at(each, "metadata.annotations") or {}).items()
+        if annotated and selects(wanted or (), at(each, "metadata.labels") or {}):
+            names.add(at(each, "metadata.name"))
+    return (replace(quota, namespace=name) for name in sorted(names - {""}))
 
 
 def _quota_amounts(quantities: Quantities) -> FrozenMap[int]:

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from gpu_autoscale.codec.batch.kueue import topology_request
 from gpu_autoscale.codec.core.pods import pod_from_template
+from gpu_autoscale.codec.meta import parse_time
 from gpu_autoscale.codec.workloads import admission, unknown
 from gpu_autoscale.codec.workloads.hardware_profiles import with_hardware_profile
 from gpu_autoscale.codec.workloads.kinds import workload_kind_of
@@ -15,7 +16,7 @@ from gpu_autoscale.model.notebooks import STOP_AFTER, STOPPED, is_exempt
 from gpu_autoscale.model.pods import Owner
 from gpu_autoscale.model.quantities import parse_duration
 from gpu_autoscale.model.queues import QUEUE_LABEL
-from gpu_autoscale.model.workloads import Container, Part, Workload
+from gpu_autoscale.model.workloads import Container, Part, Workload, has_devices
 
 PROGRESS_DEADLINE = "serving.knative.dev/progress-deadline"
 KSERVE_STOP = "serving.kserve.io/stop"
@@ -54,6 +55,7 @@ def _with_state(workload: Workload, found: Object) -> Workload:
     outcome, message = _outcome(at(found, "status") or {})
     return replace(
         workload,
+        created=parse_time(at(found, "metadata.creationTimestamp")),
         labels=FrozenMap({key: str(value) for key, value in labels.items()}),
         owners=tuple(Owner(each["kind"], each["name"]) for each in at(found, "metadata.ownerReferences") or ()),
         queue=str(labels.get(QUEUE_LABEL, "")),
@@ -75,26 +77,38 @@ def _outcome(status: Object) -> tuple[str, str]:
 
 def _with_pods(workload: Workload, manifest: WorkloadManifest) -> Workload:
     kind = workload_kind_of(manifest.body)
-    groups = list(kind.read(manifest) if kind else unknown.one_of_each(manifest))
+    groups = list(kind.read(manifest) if kind else unknown.pods_in_templates(manifest))
     if not groups and not manifest.unjudged:
         raise UserError("It describes no pods.")
     parts = tuple(_part(each, workload, manifest) for each in groups if each.pods)
     metadata = at(groups[0].template, "metadata") if groups else None
     annotations = merged(manifest.annotations, at(metadata, "annotations"))
-    has_devices = any(part.pod.device_claims or any("/" in name for name in part.pod.needs.requests) for part in parts)
     deadline = annotations.get(PROGRESS_DEADLINE)
     return replace(
         workload,
         parts=parts,
+        peak=_at_peak(parts, groups, manifest) if workload.long_running and has_devices(parts) else (),
         queue=workload.queue or str((at(metadata, "labels") or {}).get(QUEUE_LABEL, "")),
         knative=_runs_on_knative(manifest.body, annotations),
         progress_deadline=parse_duration(str(deadline)) if deadline else None,
         at_zero=manifest.at_zero,
-        unjudged=manifest.unjudged or ("" if has_devices else manifest.unjudged_without_gpus),
+        unjudged=manifest.unjudged or ("" if has_devices(parts) else manifest.unjudged_without_gpus),
         missing=manifest.missing,
         incomplete=manifest.incomplete,
         caveats=tuple(dict.fromkeys(manifest.caveats)),
     )
+
+
+def _at_peak(parts: tuple[Part, ...], groups: list[Replicas], manifest: WorkloadManifest) -> tuple[Part, ...]:
+    kind = workload_kind_of(manifest.body)
+    grown = (
+        kind.read(WorkloadManifest(manifest.body, manifest.namespace, manifest.related, at_peak=True)) if kind else ()
+    )
+    counts = (most for now, most in zip(groups, grown, strict=False) if now.pods)
+    peak = tuple(
+        replace(part, count=e.pods, gang_replicas=e.gang_replicas) for part, e in zip(parts, counts, strict=False)
+    )
+    return () if peak == parts else peak
 
 
 def _runs_on_knative(found: Object, annotations: Object) -> bool:

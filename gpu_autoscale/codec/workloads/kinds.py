@@ -39,7 +39,7 @@ def _app_wrapper(manifest: WorkloadManifest) -> Iterator[Replicas]:
         elif pod_sets := component.get("podSets"):
             found = [Replicas(_at_path(component, each["path"]), inner.replicas(each)) for each in pod_sets]
         else:
-            found = list(unknown.one_of_each(inner)) if unknown.may_run_pods(body) else []
+            found = list(unknown.pods_in_templates(inner)) if unknown.may_run_pods(body) else []
         manifest.unjudged = manifest.unjudged or inner.unjudged
         manifest.unjudged_without_gpus = manifest.unjudged_without_gpus or inner.unjudged_without_gpus
         manifest.missing = manifest.missing or inner.missing

@@ -3,14 +3,17 @@
 Workloads are read as plain dictionaries, because their controllers merge them with other objects before any pod exists.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from gpu_autoscale.model.errors import UserError
 
 Object = dict[str, Any]
 
+_KEDA_MAXIMUM = 100  # its default
 _MERGED_BY_NAME = ("containers", "initContainers", "volumes", "resourceClaims", "replicatedJobs")
 
 
@@ -32,10 +35,24 @@ class Related:
 
     def all(self, kind: str, namespace: str = "") -> list[Object]:
         """An empty `namespace` stands for any."""
-        return [each for each in self.objects.get(kind, ()) if namespace in ("", at(each, "metadata.namespace"))]
+        return self._by_namespace.get((kind, namespace), [])
+
+    @cached_property
+    def _by_namespace(self) -> Mapping[tuple[str, str], list[Object]]:
+        found = defaultdict(list)
+        for kind, objects in self.objects.items():
+            for each in objects:
+                for namespace in {"", str(at(each, "metadata.namespace") or "")}:
+                    found[kind, namespace].append(each)
+        return found
+
+    @cached_property
+    def _by_name(self) -> Mapping[tuple[str, str, str], Object]:
+        named = self._by_namespace.items()
+        return {(*key, str(at(each, "metadata.name"))): each for key, found in named for each in reversed(found)}
 
     def find(self, kind: str, name: str, namespace: str = "") -> Object | None:
-        return next((each for each in self.all(kind, namespace) if at(each, "metadata.name") == name), None)
+        return self._by_name.get((kind, namespace, str(name)))
 
 
 @dataclass
@@ -51,6 +68,7 @@ class WorkloadManifest:
     missing: str = ""
     incomplete: bool = False
     at_zero: bool = False
+    at_peak: bool = False  # count the replicas that an autoscaler may go up to
 
     @property
     def spec(self) -> Object:
@@ -63,10 +81,22 @@ class WorkloadManifest:
     def replicas(self, found: Object, path: str = "replicas") -> int:
         """What starts at zero replicas is judged on the first one that would be added."""
         wanted = number(found, path)
+        if self.at_peak and path.endswith("minReplicas"):
+            wanted = max(wanted, number(found, path.replace("minReplicas", "maxReplicas"), 0))
+        elif self.at_peak and found is self.spec:
+            wanted = max(wanted, self._scaled_up_to())
         if wanted == 0:
             self.at_zero = True
             self.caveats.append("What starts at zero replicas was judged on one.")
         return max(1, wanted)
+
+    def _scaled_up_to(self) -> int:
+        for kind, field_name in (("HorizontalPodAutoscaler", "maxReplicas"), ("ScaledObject", "maxReplicaCount")):
+            for each in self.related.all(kind, self.namespace):
+                target = (at(each, "spec.scaleTargetRef.kind") or "Deployment", at(each, "spec.scaleTargetRef.name"))
+                if target == (self.body["kind"], at(self.body, "metadata.name")):
+                    return number(each, f"spec.{field_name}", _KEDA_MAXIMUM)
+        return 0
 
     def not_found(self, kinds: Sequence[str], name: str, *, may_hold_gpus: bool, required: bool = True) -> None:
         """Records that an object which the workload names, and which is of one of `kinds`, was not seen."""

@@ -59,10 +59,15 @@ def kubeflow_job(manifest: WorkloadManifest) -> Iterator[Replicas]:
 
 def volcano_job(manifest: WorkloadManifest) -> Iterator[Replicas]:
     tasks = at(manifest.spec, "tasks") or ()
-    total = sum(number(task, "replicas") for task in tasks)
-    gang = "job" if number(manifest.spec, "minAvailable", total) >= total else ""
-    for task in tasks:
-        yield Replicas(at(task, "template"), manifest.replicas(task), gang)
+    needed = [min(number(task, "replicas"), number(task, "minAvailable", number(task, "replicas"))) for task in tasks]
+    least = number(manifest.spec, "minAvailable", sum(needed))
+    if len(tasks) == 1 or least >= sum(number(task, "replicas") for task in tasks):
+        needed = [min(least, manifest.replicas(task)) for task in tasks]
+    elif least < sum(needed):  # pods of any of its tasks will do
+        needed = [0] * len(tasks)
+    for task, in_gang in zip(tasks, needed, strict=True):
+        yield Replicas(at(task, "template"), in_gang, "job")
+        yield Replicas(at(task, "template"), manifest.replicas(task) - in_gang)
 
 
 def ray_cluster(manifest: WorkloadManifest, path: str = "spec") -> Iterator[Replicas]:

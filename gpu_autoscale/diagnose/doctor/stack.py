@@ -10,6 +10,8 @@ from gpu_autoscale.diagnose.advice import advice_on
 from gpu_autoscale.diagnose.analysis import Analysis
 from gpu_autoscale.diagnose.answer import Answer
 from gpu_autoscale.diagnose.doctor.finding import Finding, Severity
+from gpu_autoscale.diagnose.node_obstacles import lasting_fault
+from gpu_autoscale.diagnose.overdue import stage_limit
 from gpu_autoscale.diagnose.why.unhealthy_nodes import taken_out_of_service
 from gpu_autoscale.diagnose.wording import PLUGIN, listed, sentence
 from gpu_autoscale.model.gpu_stack import MIG_CONFIG, MIG_OFF
@@ -20,14 +22,17 @@ from gpu_autoscale.model.text import span
 from gpu_autoscale.planner.shapes.mig import mig_strategy
 from gpu_autoscale.planner.state.health import operands_turned_off, out_of_service
 
-SLOW_STAGE = 10 * 60  # seconds, or twice the usual time if that is longer
-
 
 def _error(answer: Answer, subject: str) -> Finding:
     return Finding(answer.reason, Severity.ERROR, subject, answer.message, answer.advice.text, answer.advice.commands)
 
 
 def missing_operators(analysis: Analysis) -> Iterator[Finding]:
+    stack = analysis.snapshot.gpu_stack
+    if stack.policy and stack.gpu_cluster:
+        message = f"It excludes ClusterPolicy {stack.policy}: with both, the GPU Operator labels no new node."
+        fix = "Delete one of them: keep the GPUCluster for DRA, or the ClusterPolicy for nvidia.com/gpu."
+        yield Finding("GpuOperatorUnhealthy", Severity.ERROR, f"GPUCluster/{stack.gpu_cluster}", message, fix)
     if analysis.coverage.manifests:
         return
     if operators.nfd_is_missing(analysis):
@@ -42,7 +47,7 @@ def unhealthy_operators(analysis: Analysis) -> Iterator[Finding]:
         ("NfdUnhealthy", "NFD", [pod for pod in pods if operators.is_nfd(pod, analysis)]),
         ("GpuOperatorUnhealthy", "the GPU Operator", [pod for pod in pods if operators.is_operand(pod, analysis)]),
     ):
-        if failing := [(pod, fault) for pod in own if (fault := operators.fault_of(pod, analysis))]:
+        if failing := [(pod, fault) for pod in own if (fault := lasting_fault(pod, analysis))]:
             first, faults = failing[0][0], listed((f"{pod.name} ({fault})" for pod, fault in failing), most=3)
             message = f"Pods of {name} are failing, so new GPU nodes may never become usable: {faults}."
             yield Finding(
@@ -73,7 +78,7 @@ def stuck_nodes(analysis: Analysis) -> Iterator[Finding]:
         if machine.reason and machine.stage in (Stage.FAILED, Stage.DEGRADED):
             message = sentence(machine.reason.words(analysis.now))
             yield Finding("NodeStuck", Severity.ERROR, subject, message, advice_on(machine.reason).text, why)
-        elif machine.stage in ON_ITS_WAY and since and analysis.now - since > max(SLOW_STAGE, 2 * usual):
+        elif machine.stage in ON_ITS_WAY and since and analysis.now - since > stage_limit(machine.stage, usual):
             yield _slow(subject, machine.stage, analysis.now - since, why)
     for node in analysis.gpu_nodes:
         if node.name in analysis.plan.unhealthy_nodes or out_of_service(node):
@@ -97,7 +102,7 @@ def untolerated_taints(analysis: Analysis) -> Iterator[Finding]:
             yield _error(found, analysis.group_title(each.name, "/"))
         if found := operators.blocking_taint(template.taints, analysis):
             finding = _error(found, analysis.group_title(each.name, "/"))
-            if analysis.snapshot.gpu_stack.policy:
+            if analysis.snapshot.gpu_stack.installed:
                 yield finding
             elif analysis.coverage.manifests:
                 message = f"{finding.message} That is by default: no ClusterPolicy was given."

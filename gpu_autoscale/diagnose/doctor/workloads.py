@@ -12,6 +12,7 @@ from gpu_autoscale.diagnose.doctor.finding import Finding, Severity
 from gpu_autoscale.diagnose.fit import what_if
 from gpu_autoscale.diagnose.mistakes import misspelt, mistakes_in
 from gpu_autoscale.diagnose.operators import is_nfd, is_operand
+from gpu_autoscale.diagnose.why.pods import on_shares
 from gpu_autoscale.diagnose.wording import PLUGIN, listed, sentence
 from gpu_autoscale.model.pods import Owner, Pod, Unschedulable
 from gpu_autoscale.model.quantities import format_duration
@@ -136,6 +137,13 @@ def too_wide(analysis: Analysis) -> Iterator[Finding]:
         yield Finding(wide.code, Severity.ERROR, subject, sentence(wide.words(analysis.now)), advice_on(wide).text)
 
 
+def landed_on_shares(analysis: Analysis) -> Iterator[Finding]:
+    for node in analysis.gpu_nodes:
+        for pod in analysis.pods_by_node.get(node.name, ()):
+            if found := on_shares(pod, analysis):
+                yield Finding(found.reason, Severity.WARNING, f"Pod/{pod.key}", found.message, found.advice.text)
+
+
 def short_deadlines(analysis: Analysis) -> Iterator[Finding]:
     seconds, basis = bring_up(analysis)
     cold = seconds + ASSUMED_LOAD
@@ -208,6 +216,7 @@ CHECKS = (
     pods_without_gpus,
     daemon_sets_with_gpus,
     too_wide,
+    landed_on_shares,
     short_deadlines,
     vertical_autoscalers,
     no_quota,

@@ -72,12 +72,27 @@ class WorkloadPlacer:
             return blank
         if workload.unjudged:
             return replace(blank, verdict=FitVerdict.UNKNOWN, message=f"It was not judged. {workload.unjudged}")
+        at_peak = self._at_peak(workload)
         found = self._judge(workload, blank)
+        if at_peak and found.verdict in (FitVerdict.RUNS_NOW, FitVerdict.AFTER_SCALE_UP, FitVerdict.WAITS):
+            found = replace(found, message=f"{found.message} {at_peak}")
         caveats = [found.next, *workload.caveats]
         if self._memory:
             for part in workload.parts:
                 caveats += gpu_memory.caveats(part.pod, self._memory, self._devices)
         return replace(found, next=" ".join(dict.fromkeys(caveats)).strip())
+
+    def _at_peak(self, workload: Workload) -> str:
+        if not workload.peak:
+            return ""
+        most = sum(part.count for part in workload.peak)
+        peak, at_peak = replace(workload, parts=workload.peak), f"At its autoscaler's peak of {count(most, 'pod')}"
+        if most > MOST_PODS:
+            return f"{at_peak}, it was not judged."
+        passage = self._gatekeepers.pass_through(peak, self._analysis)
+        if isinstance(passage, Stopped) or not self._fits_whole(peak, passage):
+            return f"{at_peak}, they can never all run, even with nothing else here."
+        return f"{at_peak}, they fit if other work leaves room."
 
     def _judge(self, workload: Workload, blank: Fit) -> Fit:
         for part in workload.parts:

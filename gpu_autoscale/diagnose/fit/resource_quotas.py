@@ -27,7 +27,7 @@ class NamespaceQuotas:
         for quota in self._quotas:
             required = {key if "." in key else f"requests.{key}" for key in quota.hard}
             if unset := sorted({key for part in unit if _in_scope(part, quota) for key in part.unset & required}):
-                return f"ResourceQuota {quota.name} rejects its pods, as not every container sets {listed(unset)}"
+                return f"{quota.kind} {quota.name} rejects its pods, as not every container sets {listed(unset)}"
         for quota, key, amount in self._needed(unit):
             if amount > quota.hard[key]:
                 return f"{_needs(key, amount, quota)} allows {_words(key, quota.hard[key])}"
@@ -40,10 +40,10 @@ class NamespaceQuotas:
             used: Resources = quota.used or {}
             if quota.used is None and not quota.scopes:
                 used = self._of_pods
-            left = max(0, quota.hard[key] - used.get(key, 0) - charged[quota.namespace, quota.name, key])
+            left = max(0, quota.hard[key] - used.get(key, 0) - charged[_account(quota, key)])
             if amount > left:
                 return f"{_needs(key, amount, quota)} has {_words(key, left)} left"
-        charged.update({(quota.namespace, quota.name, key): amount for quota, key, amount in needed})
+        charged.update({_account(quota, key): amount for quota, key, amount in needed})
         return ""
 
     def _needed(self, unit: Unit) -> Iterator[tuple[ResourceQuota, str, int]]:
@@ -55,6 +55,10 @@ class NamespaceQuotas:
                         {key: n * part.count for key, n in _usage(part.pod.needs.requests, part.limits).items()}
                     )
             yield from ((quota, key, amount) for key, amount in total.items() if key in quota.hard)
+
+
+def _account(quota: ResourceQuota, key: str) -> tuple[str, str, str]:
+    return quota.namespace if quota.kind == "ResourceQuota" else "", quota.name, key
 
 
 def _usage(requests: Resources, limits: Resources) -> dict[str, int]:
@@ -78,7 +82,7 @@ def _in_scope(part: Part, quota: ResourceQuota) -> bool:
 
 
 def _needs(key: str, amount: int, quota: ResourceQuota) -> str:
-    return f"it needs {_words(key, amount)} of {key}, and ResourceQuota {quota.name}"
+    return f"it needs {_words(key, amount)} of {key}, and {quota.kind} {quota.name}"
 
 
 def _words(key: str, amount: int) -> str:

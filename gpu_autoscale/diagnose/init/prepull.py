@@ -58,6 +58,8 @@ def prepull_for(request: PrepullRequest, analysis: Analysis, image_sizes: Mappin
     pools, shared = _pools(request, analysis)
     pool_of = {name: pool.name for pool in pools for name in pool.node_groups if name in analysis.node_groups}
     if not pool_of:
+        if analysis.unreadable_groups:
+            raise UserError(analysis.unreadable_groups, "Correct it.")
         raise UserError("There is no GPU MachineSet to pull images for.", "Create one; it may have 0 replicas.")
     selectors = {name: _selector(analysis.node_groups[name]) for name in pool_of}
     unselectable = [name for name, labels in selectors.items() if not labels.keys() - set(_ON_EVERY_WORKER)]

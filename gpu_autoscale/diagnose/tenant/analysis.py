@@ -91,9 +91,8 @@ class SummaryAnalysis(Analysis):
                 by_node.setdefault(pod.node, []).append(pod)
         return by_node
 
-    @cached_property
-    def gpu_nodes(self) -> list[Node]:
-        return list(self.snapshot.nodes)
+    def is_gpu_node(self, node: Node) -> bool:
+        return True
 
     def stage_of(self, node: Node) -> Stage:
         return self.cluster.machines[node.name].reached

@@ -48,6 +48,10 @@ def about_pod(pod: Pod, cluster: SummarisedCluster) -> str:
         return f"it selects nodes by {listed(omitted)}, which the summary does not list"
     if unplaced := [name for name in pod.volume_claims if not _volume_is_known(name, pod, cluster)]:
         return f"the summary does not say where its volume {listed(unplaced)} can be used"
+    running = (other for other in cluster.own.pods if other.node and not other.finished) if pod.volume_claims else ()
+    in_use = {name for other in running for name in other.volume_claims}
+    if shared := [name for name in pod.volume_claims if name in in_use and _is_for_one_node(name, cluster)]:
+        return f"the summary does not say whether its volume {listed(shared)}, which is in use, can be on a second node"
     if pod.volume_classes and not cluster.own.storage.classes:
         return "this account may not list the StorageClass of its ephemeral volume"
     if workload_digest(pod) in summary.refused_workloads:
@@ -73,6 +77,11 @@ def _is_avoided(pod: Pod, cluster: SummarisedCluster) -> bool:
         if not other.node and (theirs or ours):
             return True
     return False
+
+
+def _is_for_one_node(name: str, cluster: SummarisedCluster) -> bool:
+    claim = cluster.own.storage.claims.get(f"{cluster.namespace}/{name}")
+    return claim is not None and claim.access_modes == {"ReadWriteOnce"}
 
 
 def _volume_is_known(name: str, pod: Pod, cluster: SummarisedCluster) -> bool:
@@ -127,7 +136,8 @@ def inexact_nodes(pod: Pod, cluster: SummarisedCluster, as_it_is: bool = True) -
     found = []
     for name, machine in cluster.machines.items():
         if as_it_is:
-            unclear = machine.supply and not machine.exact and _has_free_gpus(machine, cluster)
+            exact = machine.exact and not (machine.few_attachments and pod.volume_claims)
+            unclear = machine.supply and not exact and _has_free_gpus(machine, cluster)
         else:  # a node that takes no pods now may do so again
             unclear = not (machine.exact and machine.supply)
         if unclear and _could_take(cluster.nodes[name], pod):

@@ -42,7 +42,8 @@ def fit(
                 if not fits and any(doubt.why == NO_GPUS for doubt in analysis.doubts):
                     found = _by_its_gpu_pods(found, workload, analysis, memory)
                 unsettled = unsettled or f"it comes after {workload.name}, of which that cannot be told"
-        if found.nodes and about_to_be_bound:  # with these pods on them, the planner may choose other nodes for those
+        # With these pods on them, the planner may choose other nodes for those. Work that waits may start in part.
+        if about_to_be_bound and (found.nodes or found.verdict is FitVerdict.WAITS):
             unsettled = unsettled or f"it comes after {workload.name}, while other pods are about to be placed"
         fits.append(found)
     return fits

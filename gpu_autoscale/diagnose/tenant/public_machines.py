@@ -25,6 +25,7 @@ from gpu_autoscale.privacy import digests
 
 MAX_VALUES_OF_A_LABEL = 8  # in one node group; a label with more is a serial number, a timestamp or the like
 MAX_VALUES_OUTSIDE_GROUPS = 32
+FEW_ATTACHMENTS = 8
 
 
 class PublicMachines:
@@ -161,6 +162,7 @@ class PublicMachines:
             gpus=simulated.gpus,
             gpus_used=gpus_used,
             health=_health(health) if health else None,
+            few_attachments=self._fitter.attachments_left(simulated) < max(simulated.gpus_free, FEW_ATTACHMENTS),
             supply=name in self._supply,
             exact=not simulated.accelerators or exact,
         )

@@ -25,6 +25,9 @@ ASK_AN_ADMINISTRATOR = "Ask an administrator to run the same command: their answ
 # Answers that rest on the operators' pods, which the summary does not list.
 _GISTS = {
     **dict.fromkeys(("NfdMissing", "NfdUnhealthy", "NfdLacksToleration"), "Node Feature Discovery"),
+    "NfdLabelsLackVendor": "Node Feature Discovery",
+    **dict.fromkeys(("MigConfigFailed", "OperandsTurnedOff"), "the GPU Operator"),
+    **dict.fromkeys(("NodeUnreachable", "StartUpTaintStays"), "the kubelet, or an agent beside it"),
     **dict.fromkeys(("GpuOperatorMissing", "GpuOperatorUnhealthy", "OperandsLackToleration"), "the GPU Operator"),
 }
 _KUEUE_GATE = "kueue.x-k8s.io/"

@@ -17,6 +17,15 @@ from gpu_autoscale.model.reasons.misfits import amount_words
 from gpu_autoscale.model.text import count
 from gpu_autoscale.planner.fit import Fitter, PodRequirements, SimulatedNode
 
+_FAR = (
+    misfits.NoSuchResource,
+    misfits.OnlySlices,
+    misfits.OnlyShares,
+    misfits.TooWide,
+    misfits.NoRoom,
+    misfits.LabelMismatch,
+)
+
 
 class NodeMisfit(NamedTuple):
     host: SimulatedNode
@@ -81,10 +90,10 @@ def diagnosis(pod: Pod, found: list[NodeMisfit], analysis: Analysis) -> Answer |
 
 def closeness(reason: Reason) -> int:
     """Ranks misfits: the higher the rank, the less the pod has to change in order to fit."""
-    far = (misfits.NoSuchResource, misfits.OnlySlices, misfits.TooWide, misfits.NoRoom, misfits.LabelMismatch)
-    if isinstance(reason, misfits.NoSuchResource) and reason.unknown:
-        return len(far)  # it may fit as it is
-    return far.index(type(reason)) if type(reason) in far else len(far)
+    unknown_device = isinstance(reason, misfits.NoSuchResource) and reason.unknown
+    if unknown_device or type(reason).__module__ != misfits.__name__:
+        return len(_FAR) + 1  # the pod may fit as it is: the trouble is the pool's
+    return _FAR.index(type(reason)) if type(reason) in _FAR else len(_FAR)
 
 
 def evidence(found: list[NodeMisfit], now: float) -> list[str]:

@@ -2,15 +2,18 @@
 
 from msgspec.structs import replace
 
-from gpu_autoscale.diagnose import operators
 from gpu_autoscale.diagnose.advice import advice_on
 from gpu_autoscale.diagnose.analysis import Analysis, PoolMachine
-from gpu_autoscale.diagnose.answer import Answer, act, wait
+from gpu_autoscale.diagnose.answer import Answer, act, by_admin, wait
+from gpu_autoscale.diagnose.events import node_warnings, with_warnings
 from gpu_autoscale.diagnose.handover import autoscaler_words, scale_machine_pool
+from gpu_autoscale.diagnose.node_obstacles import obstacle_on
+from gpu_autoscale.diagnose.overdue import stage_limit, unless_overdue
 from gpu_autoscale.diagnose.why.unhealthy_nodes import health_of, taken_out_of_service
 from gpu_autoscale.diagnose.wording import PLUGIN, listed, sentence
 from gpu_autoscale.model.machines import HIVE, IN_SERVICE, ON_ITS_WAY, Stage
 from gpu_autoscale.model.nodes import KARPENTER_POOL, Node
+from gpu_autoscale.model.pools import READY_TIMEOUT
 from gpu_autoscale.model.reasons.machines import DOING, WHERE_TO_LOOK, DeletionStuck
 from gpu_autoscale.model.text import count, span
 from gpu_autoscale.planner.state.health import out_of_service
@@ -22,9 +25,10 @@ def why_node(name: str, analysis: Analysis) -> Answer:
     node = analysis.nodes.get(placed.machine.node if placed else name)
     answer = state_of(placed, analysis) if placed else state_outside_pools(analysis.nodes[name], analysis)
     evidence = list(answer.evidence)
-    if node and node in analysis.gpu_nodes and (obstacle := operators.obstacle_on(node, analysis)):
-        evidence.append(sentence(answer.message))
-        answer = obstacle
+    if node and analysis.is_gpu_node(node) and (obstacle := obstacle_on(node, analysis)):
+        if answer.reason not in ("Degraded", obstacle.reason):
+            evidence.append(sentence(answer.message))
+        evidence, answer = [*obstacle.evidence, *evidence], obstacle if answer.reason != obstacle.reason else answer
     if placed:
         evidence.append(f"It is machine {placed.machine.name} of {analysis.group_title(placed.node_group.name)}.")
     if placed and placed.machine.outdated:
@@ -38,7 +42,8 @@ def why_node(name: str, analysis: Analysis) -> Answer:
         key for key, each in analysis.plan.verdicts.items() if each.node == (placed.name if placed else name)
     ]:
         evidence.append(f"Pods that wait for it: {listed(counted)}.")
-    return replace(answer, message=sentence(answer.message), evidence=tuple(evidence))
+    answer = replace(answer, message=sentence(answer.message), evidence=tuple(evidence))
+    return with_warnings(answer, node_warnings(name, analysis), analysis)
 
 
 def state_of(placed: PoolMachine, analysis: Analysis) -> Answer:
@@ -67,7 +72,7 @@ def state_of(placed: PoolMachine, analysis: Analysis) -> Answer:
 
 
 def state_outside_pools(node: Node, analysis: Analysis) -> Answer:
-    if node not in analysis.gpu_nodes:
+    if not analysis.is_gpu_node(node):
         return Answer("NotGpuNode", "it has no GPU that the cluster knows of", wait("Nothing."))
     if unhealthy := health_of(node.name, analysis):
         return unhealthy
@@ -75,7 +80,10 @@ def state_outside_pools(node: Node, analysis: Analysis) -> Answer:
         return Answer(theirs.code, theirs.words(analysis.now), advice_on(theirs))
     stage, host = analysis.stage_of(node), analysis.fitter.existing_node(node)
     if stage in DOING:
-        return Answer("NodeOnItsWay", f"it is {DOING[stage]}", wait(f"If this lasts, look at {WHERE_TO_LOOK[stage]}."))
+        where = WHERE_TO_LOOK[stage]
+        answer = Answer("NodeOnItsWay", f"it is {DOING[stage]}", wait(f"If this lasts, look at {where}."))
+        age = analysis.now - node.created if node.created and not node.updating else 0
+        return unless_overdue(answer, age, READY_TIMEOUT, by_admin(f"Look at {where}."))
     free = f"{host.gpus_free} of its {count(host.gpus, 'GPU')} free"
     if karpenter := node.labels.get(KARPENTER_POOL):
         message = f"it is left to Karpenter's NodePool {karpenter}, and has {free}"
@@ -95,8 +103,16 @@ def _coming(placed: PoolMachine, analysis: Analysis) -> Answer:
         times.append(f"usually {span(usual)}")
     message = f"it is {DOING[stage]}" + (f" ({', '.join(times)})" if times else "")
     where = WHERE_TO_LOOK.get(stage, WHERE_TO_LOOK[Stage.DRIVER])
+    look = by_admin(f"Look at {where}.")
+    node = analysis.nodes.get(placed.machine.node)
+    if stage not in ON_ITS_WAY and node and not node.updating:  # nothing says that they will come back
+        if not node.ready:
+            message, look = "it is not Ready", by_admin("Read its conditions.", f"oc describe node {node.name}")
+        return Answer("Degraded", message, look)
     code = "NodeOnItsWay" if stage in ON_ITS_WAY else "Degraded"
-    return Answer(code, message, wait(f"Wait. If this lasts, look at {where}."))
+    answer = Answer(code, message, wait(f"Wait. If this lasts, look at {where}."))
+    lasted = analysis.now - since if since and not (node and node.updating) else 0
+    return unless_overdue(answer, lasted, stage_limit(stage, usual), look)
 
 
 def _idle(placed: PoolMachine, remove_at: float, analysis: Analysis) -> Answer:

@@ -15,14 +15,18 @@ from gpu_autoscale.diagnose.cold_start import start_estimate
 from gpu_autoscale.diagnose.handover import autoscaler_words, scale_machine_pool
 from gpu_autoscale.diagnose.kueue import waiting
 from gpu_autoscale.diagnose.mistakes import misspelt
+from gpu_autoscale.diagnose.node_obstacles import obstacle_on
+from gpu_autoscale.diagnose.overdue import A_MOMENT, SLOW_START, stage_limit, unless_overdue
 from gpu_autoscale.diagnose.why import existing_nodes
 from gpu_autoscale.diagnose.wording import MOST_LISTED, PLUGIN, listed, requests_words, sentence
 from gpu_autoscale.model.machines import HIVE, NodeGroupSpec, Stage
 from gpu_autoscale.model.plan import Verdict
 from gpu_autoscale.model.pods import Pod
+from gpu_autoscale.model.quantities import GPU
 from gpu_autoscale.model.reasons import Reason, misfits, pods, pools
 from gpu_autoscale.model.reasons.health import PROBLEMS
 from gpu_autoscale.model.reasons.pools import hive_pool_words
+from gpu_autoscale.model.selectors import selects
 from gpu_autoscale.model.text import count
 
 
@@ -58,7 +62,7 @@ def why_waiting(verdict: Verdict, analysis: Analysis) -> Answer:
     if isinstance(reason, pods.NodeOnItsWay):
         node = analysis.nodes.get(reason.name)
         evidence += _on_its_way(reason, analysis)
-        obstacle = operators.obstacle_on(node, analysis) if node else _obstacle_ahead(verdict, analysis)
+        obstacle = obstacle_on(node, analysis) if node else _obstacle_ahead(verdict, analysis)
         if obstacle:
             evidence.append(answer.message)
             answer = obstacle
@@ -72,6 +76,7 @@ def why_waiting(verdict: Verdict, analysis: Analysis) -> Answer:
             *existing_nodes.evidence(found, analysis.now),
             *existing_nodes.holders(found, analysis),
             *_rejections(verdict, analysis),
+            *_affinity_partners(verdict, analysis),
         ]
     return replace(answer, evidence=(*evidence, *_failures(verdict, analysis)))
 
@@ -84,6 +89,8 @@ def _instead_of_waiting(verdict: Verdict, analysis: Analysis) -> Answer | None:
         for name in verdict.pod.needs.requests:
             if mistake := misspelt(name, analysis):
                 return Answer("NoSuchResource", mistake, act("Correct the name, and create the pod again."))
+    if analysis.snapshot.gpu_stack.only_claims and GPU in verdict.pod.needs.requests and not verdict.node:
+        return None if GPU in analysis.offered else operators.ONLY_CLAIMS
     if isinstance(verdict.reason, pods.NeedsNewNode | pods.ScaleUpAdvised):
         return _obstacle_ahead(verdict, analysis)
     return None
@@ -103,6 +110,9 @@ def _with_the_nodes(answer: Answer, verdict: Verdict, nodes: Answer | None, anal
         return stuck
     if nodes is None:
         if isinstance(verdict.reason, pods.NoPools) and not analysis.gpu_nodes:
+            if analysis.unreadable_groups:
+                message = f"No node has a GPU. {analysis.unreadable_groups}"
+                return replace(answer, message=message, advice=by_admin("Correct that node group."))
             message = "No node has a GPU, and there is no GPU node group to make one."
             return replace(answer, message=message, advice=by_admin("Add GPU nodes."))
         return answer
@@ -125,7 +135,7 @@ def _stuck_node(verdict: Verdict, analysis: Analysis) -> Answer | None:
         return None
     if not analysis.gpu_nodes and not analysis.pools and operators.nfd_is_missing(analysis):
         return replace(operators.NFD_MISSING, message=f"No node offers a GPU. {operators.NFD_MISSING.message}")
-    return next(filter(None, (operators.obstacle_on(node, analysis) for node in analysis.gpu_nodes)), None)
+    return next(filter(None, (obstacle_on(node, analysis) for node in analysis.gpu_nodes)), None)
 
 
 def _advice(reason: Reason, analysis: Analysis) -> Advice:
@@ -184,8 +194,9 @@ def _on_its_way(reason: pods.NodeOnItsWay, analysis: Analysis) -> Iterator[str]:
 
 
 def seconds_left(reason: pods.NodeOnItsWay, node_group: str, analysis: Analysis) -> float | None:
-    usual, spent = analysis.bring_up_seconds(node_group, reason.stage), analysis.now - reason.since
-    return usual - spent if usual and spent < (reason.usual_seconds or 0) else None
+    """None for a node that is late, of which earlier ones say nothing."""
+    spent = analysis.now - reason.since
+    return analysis.bring_up_seconds(node_group, reason.stage, spent) if spent < (reason.usual_seconds or 0) else None
 
 
 def _rejections(verdict: Verdict, analysis: Analysis) -> list[str]:
@@ -195,6 +206,15 @@ def _rejections(verdict: Verdict, analysis: Analysis) -> list[str]:
             alike[each.pool, each.reason.words(analysis.now)].append(each.node_group)
     lines = [f"A new node in pool {pool} ({listed(sets, most=3)}): {said}." for (pool, said), sets in alike.items()]
     return lines[:MOST_LISTED]
+
+
+def _affinity_partners(verdict: Verdict, analysis: Analysis) -> Iterator[str]:
+    pod = verdict.pod
+    for term in pod.needs.affinity if isinstance(headline(verdict, analysis), misfits.AffinityUnmet) else ():
+        own = (each for each in analysis.snapshot.pods if each.namespace == pod.namespace and not each.finished)
+        partners = [e for e in own if e.node and term.selector is not None and selects(term.selector, e.labels)]
+        if partners:
+            yield f"The pods that its affinity selects: {listed(f'{e.name} on node {e.node}' for e in partners)}."
 
 
 def _failures(verdict: Verdict, analysis: Analysis) -> list[str]:
@@ -214,3 +234,25 @@ def _unrequested_gpus(pod: Pod) -> list[str]:
     if pod.visible_devices:
         return ["Its environment or a CDI annotation gives it the node's GPUs, whatever it requests."]
     return []
+
+
+def with_overdue(answer: Answer, verdict: Verdict, analysis: Analysis) -> Answer:
+    reason, pod = headline(verdict, analysis), verdict.pod
+    if isinstance(reason, pods.NodeOnItsWay):
+        advice = by_admin("Find out what holds its node up.", f"{PLUGIN} why node/{reason.name}")
+        return unless_overdue(
+            answer, analysis.now - reason.since, stage_limit(reason.stage, reason.usual_seconds), advice
+        )
+    if isinstance(reason, pods.NotYetJudged) and pod.created:
+        advice = either("Correct its schedulerName", f"check that scheduler {reason.scheduler} runs.")
+        return unless_overdue(answer, analysis.now - pod.created, A_MOMENT, advice)
+    if isinstance(reason, pods.Nominated):  # the pods that it preempts are shutting down
+        states = analysis.evidence.pod_states
+        ends = [states[e.key].gone_by for e in analysis.pods_by_node.get(pod.nominated_node, ()) if e.key in states]
+        advice = by_admin(f"Find out why the pods that it preempts on node {pod.nominated_node} do not end.")
+        return unless_overdue(answer, analysis.now - min(filter(None, ends), default=analysis.now), A_MOMENT, advice)
+    # A scaler times this itself, and then takes it as a refusal. Without one, only the pod's own time tells.
+    if isinstance(reason, pods.FitsNow) and analysis.unattended and pod.unschedulable and pod.unschedulable.since:
+        advice = act("Ask again in a minute. If it still waits, go by what the scheduler said: it sees more.")
+        return unless_overdue(answer, analysis.now - pod.unschedulable.since, SLOW_START, advice)
+    return answer

@@ -12,6 +12,7 @@ from gpu_autoscale.diagnose.fit.report import Fit, FitVerdict
 from gpu_autoscale.diagnose.fit.resource_quotas import NamespaceQuotas
 from gpu_autoscale.diagnose.kueue import waiting
 from gpu_autoscale.diagnose.kueue.admission import KueueRules
+from gpu_autoscale.diagnose.overdue import A_MOMENT, unless_overdue
 from gpu_autoscale.diagnose.why.owners import Ownership
 from gpu_autoscale.diagnose.why.pods import oom_killed, why_pod
 from gpu_autoscale.diagnose.wording import listed, sentence
@@ -158,8 +159,9 @@ def _why_no_pods(workload: Workload, analysis: Analysis) -> Answer:
         return Answer("ScaledToZero", "It is scaled to zero, and holds no GPU.", wait("Nothing."), evidence)
     if workload.kind.endswith("CronJob"):
         return Answer("NoPods", "It has no pods until its schedule starts a job.", wait("Nothing."), evidence)
-    advice = wait("Wait a moment. If this lasts, read its status and Events.", describe)
-    return Answer("NoPods", "It has no pods yet.", advice, evidence)
+    answer = Answer("NoPods", "It has no pods yet.", wait("Wait a moment.", describe), evidence)
+    advice = act("Read its status and Events, and check that its controller runs.", describe)
+    return unless_overdue(answer, analysis.now - (workload.created or analysis.now), A_MOMENT, advice)
 
 
 def _outlook(workload: Workload, analysis: Analysis) -> Fit | None:

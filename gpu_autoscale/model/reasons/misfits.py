@@ -136,6 +136,11 @@ class OnlySlices(Reason, frozen=True):
         return f"it needs {count(self.needed, 'whole GPU')}, and the node has only MIG slices{profiles}{cure}"
 
 
+class OnlyShares(Reason, frozen=True):
+    needed: Own[int]
+    says = "it needs {needed} whole GPUs, and the node has only shares, which may all be of one GPU"
+
+
 class OneSharePerContainer(Reason, frozen=True):
     resource: Own[str]
     needed: Own[int]
@@ -222,6 +227,19 @@ class VolumeInUse(Reason, frozen=True):
     claim: Own[str]
     pod: Own[str]
     says = "its volume claim {claim} is ReadWriteOncePod, and pod {pod} has it"
+
+
+class VolumeAttachedElsewhere(Reason, frozen=True):
+    claim: Own[str]
+    pod: Own[str]
+    node: Own[str]
+    says = "its ReadWriteOnce volume {claim} is attached to node {node} for pod {pod}, so it could not start on another"
+
+
+class AttachLimitReached(Reason, frozen=True):
+    driver: Own[str]
+    limit: Public[int]
+    says = "the node can attach only {limit} volumes of {driver}, and its pods leave too few"
 
 
 class VolumeNotBound(Problem, frozen=True):

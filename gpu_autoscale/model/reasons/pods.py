@@ -25,7 +25,7 @@ class NodeOnItsWay(Reason, frozen=True):
     name: Public[str]
     stage: Public[Stage]
     since: Public[float]
-    usual_seconds: Public[float | None] = None
+    usual_seconds: Public[float | None] = None  # in this stage
 
     def words(self, now: float) -> str:
         noun = "machine" if self.stage in (Stage.REQUESTED, Stage.PROVISIONING) else "node"
@@ -135,6 +135,15 @@ class Expendable(Reason, frozen=True):
     priority: Own[int]
     minimum: Public[int]
     says = "its priority, {priority}, is below {minimum}, so it only uses GPUs that are already free"
+
+
+class ScaleUpDelayed(Reason, frozen=True):
+    until: Own[float]
+
+    def words(self, now: float) -> str:
+        return (
+            f"its annotation pod-scale-up-delay asks that no node be added for it for another {span(self.until - now)}"
+        )
 
 
 class Nominated(Reason, frozen=True):

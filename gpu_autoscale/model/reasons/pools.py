@@ -31,6 +31,12 @@ class MachineSetShared(Problem, frozen=True):
         return f"{self.node_group} is left alone because pools {' and '.join(self.pools)} name it; keep one"
 
 
+class ScaledByAnotherPool(Reason, frozen=True):
+    node_group: Public[GroupRef]
+    pool: Public[str]
+    says = "{node_group} is scaled by pool {pool}, so this one, which is in Advise mode, leaves it out"
+
+
 class UnreadableObject(Problem, frozen=True):
     kind: Public[str]
     name: Namespaced[str]

@@ -14,6 +14,7 @@ from gpu_autoscale.model.reasons import Reason
 from gpu_autoscale.model.reasons.misfits import DevicesDoNotMatch, NoDevicesKnown, TooWide
 from gpu_autoscale.planner.fit.budget import WorkloadBudget
 from gpu_autoscale.planner.fit.device_selectors import PART, passes
+from gpu_autoscale.planner.fit.matching import tolerates
 from gpu_autoscale.planner.fit.nodes import SimulatedNode
 
 MAX_ATTEMPTS = 256  # combinations of subrequests and attribute values; real claims need a handful
@@ -72,6 +73,10 @@ def why_not_allocatable(claims: Sequence[DeviceRequest], node: SimulatedNode, bu
 
 def may_match(choice: DeviceChoice, device: Device, budget: WorkloadBudget) -> bool:
     """A selector that cannot be evaluated is assumed to match."""
+    if device.taints:
+        budget.spend(len(device.taints) * len(choice.tolerations), PART)
+        if not all(tolerates(choice.tolerations, taint) for taint in device.taints):
+            return False
     return all(passes(selector, device, budget) is not False for selector in choice.selectors)
 
 

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from gpu_autoscale.catalog.accelerators import is_vm_resource
+from gpu_autoscale.catalog.accelerators import is_vm_resource, vendor_of_resource
 from gpu_autoscale.model.base import FrozenMap
 from gpu_autoscale.model.devices import Device, DeviceChoice, DeviceClaim, DeviceClass, names_accelerator
 from gpu_autoscale.model.pods import DeviceClaimRef, Pod
@@ -48,8 +48,8 @@ class ResourceClaims:
         total = 0
         for reference in pod.device_claims:
             claim = self._find_claim(pod, reference)
-            if claim is None:
-                total += 1
+            if claim is None:  # beside a request for GPUs, it is more likely a network's
+                total += bool(pod.node) or not any(map(vendor_of_resource, pod.needs.requests))
                 continue
             key = (id(claim), bool(pod.node))
             if key not in self._counts:

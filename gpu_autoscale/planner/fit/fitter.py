@@ -1,5 +1,7 @@
 """Simulates the scheduler's filters for one plan: checks pods against nodes, and keeps track of what is placed."""
 
+import math
+from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
 
@@ -11,6 +13,7 @@ from gpu_autoscale.model.nodes import Node
 from gpu_autoscale.model.pods import Needs, Pod
 from gpu_autoscale.model.quantities import PODS, Resources
 from gpu_autoscale.model.reasons import Reason
+from gpu_autoscale.model.reasons.misfits import NoSuchResource
 from gpu_autoscale.model.shapes import Shape
 from gpu_autoscale.model.snapshot import Snapshot
 from gpu_autoscale.planner.fit.budget import FREE_STEPS, Budgets, OverBudget, steps_by_part
@@ -27,9 +30,9 @@ from gpu_autoscale.planner.fit.nodes import (
     node_from_shape,
 )
 from gpu_autoscale.planner.fit.requirements import PodRequirements
-from gpu_autoscale.planner.fit.scale_up_checks import gpus_out_of_reach, only_slices, too_many_shares
+from gpu_autoscale.planner.fit.scale_up_checks import gpus_out_of_reach, only_shares, only_slices, too_many_shares
 from gpu_autoscale.planner.fit.topology import Topology
-from gpu_autoscale.planner.fit.volumes import VolumeConstraint, Volumes
+from gpu_autoscale.planner.fit.volumes import VolumeConstraint, Volumes, attached_elsewhere
 
 
 class Fitter:
@@ -175,11 +178,13 @@ class Fitter:
             return over.reason
 
     def _check(self, requirements: PodRequirements, node: SimulatedNode) -> Reason | None:
-        free = node.free
+        free, doubt = node.free, None
         fraction = self._fraction_on(requirements, node) if requirements.fraction else None
         for resource, needed in counted_requests(requirements, fraction).items():
             if needed > free.get(resource, 0) and (misfit := shortage(requirements, node, resource)):
-                return misfit
+                if not (isinstance(misfit, NoSuchResource) and misfit.unknown):
+                    return misfit
+                doubt = doubt or misfit  # it is the reason only if all else fits
         if fraction and (misfit := self._shared_gpus.check(fraction, node)):
             return misfit
         if misfit := check_labels_taints_and_ports(requirements.pod.needs, node):
@@ -187,9 +192,11 @@ class Fitter:
         for volume in requirements.volumes:
             if misfit := volume.check(node):
                 return misfit
+        if requirements.volumes and (misfit := self._volumes.check_attach_limits(requirements.volumes, node)):
+            return misfit
         if requirements.devices and (misfit := self._claims.check(requirements.devices, node, requirements.budget)):
             return misfit
-        return requirements.topology.check(node) if requirements.topology else None
+        return (requirements.topology.check(node) if requirements.topology else None) or doubt
 
     def check_scale_up(self, requirements: PodRequirements, node: SimulatedNode, shape: Shape) -> Reason | None:
         """Like `check`, but also refuses a node on which the pod would be scheduled and then not work."""
@@ -200,7 +207,15 @@ class Fitter:
             or only_slices(needs, shape, self._snapshot.node_groups)
             or self.check(requirements, node)
             or too_many_shares(needs, shape)
+            or only_shares(needs, shape, self._snapshot.node_groups)
+            or attached_elsewhere(requirements.volumes, node)
         )
+
+    def attachments_left(self, node: SimulatedNode) -> float:
+        """For the driver that has fewest."""
+        limits = self._snapshot.storage.attach_limits.get(node.name, {})
+        used = Counter(driver for driver, _ in self._volumes.attached_to(node)) if limits else Counter()
+        return min((limit - used[driver] for driver, limit in limits.items()), default=math.inf)
 
     def is_guess(self, requirements: PodRequirements, shape: Shape) -> Reason | None:
         """Why it is not certain that the shape's devices satisfy the pod's claims, although `check` passed."""
@@ -253,7 +268,7 @@ class Fitter:
 
     @cached_property
     def _volumes(self) -> Volumes:
-        return Volumes(self._snapshot.storage, self._pods_by_node)
+        return Volumes(self._snapshot, self._pods_by_node)
 
 
 def _without_topology(needs: Needs) -> Needs:

@@ -35,7 +35,8 @@ class Placement:
     requirements: PodRequirements
     demand: Demand
     refused_groups: frozenset[str] = frozenset()  # the node groups on which the scheduler would not bind it
-    backoff: Reason | None = None  # why its workload may not have a new node yet
+    refused_nodes: frozenset[str] = frozenset()  # and the nodes, in other groups
+    backoff: Reason | None = None  # why it may not have a new node yet
     node: CandidateNode | None = None
     refused_on_new_node: bool = False  # `node` was added for such pods, and turned out not to fit this one
 
@@ -93,6 +94,13 @@ def pod_demand(requirements: PodRequirements, deadlines: Deadlines) -> Demand:
     # No scheduler has looked at it yet. It causes no scale-up, but may be about to be bound to an idle node.
     demand = Demand(name, UNJUDGED_PRIORITY, may_scale_up=False)
     return demand if deadlines.passed(pod.created + NEW_POD_TIMEOUT) else demand.with_pods([requirements])
+
+
+def apply_delays(placements: Iterable[Placement], deadlines: Deadlines) -> None:
+    for placement in placements:
+        pod = placement.pod
+        if pod.scale_up_delay and not deadlines.passed(pod.created + pod.scale_up_delay):
+            placement.backoff = pods.ScaleUpDelayed(pod.created + pod.scale_up_delay)
 
 
 def _why_not_demand(pod: Pod, state: ClusterState) -> Reason | None:

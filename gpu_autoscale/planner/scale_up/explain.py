@@ -3,9 +3,10 @@
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
+from gpu_autoscale.catalog.accelerators import vendor_of_resource
 from gpu_autoscale.model.plan import Verdict
 from gpu_autoscale.model.reasons import Reason, pods
-from gpu_autoscale.model.reasons.misfits import NoSuchResource, OnlySlices, TooWide
+from gpu_autoscale.model.reasons.misfits import NoSuchResource, OnlyShares, OnlySlices, TooWide
 from gpu_autoscale.planner.scale_up.demand import Demand, Placement
 from gpu_autoscale.planner.scale_up.group_choice import NodeGroupSelector
 from gpu_autoscale.planner.scale_up.supply import Availability, CandidateNode
@@ -53,10 +54,16 @@ def obstacle(placement: Placement, selector: NodeGroupSelector) -> Obstacle:
     if near_misses:
         return Obstacle(near_misses[0].reason, rejections)
     too_narrow = [(each.reason, each.pool) for each in unsuitable if isinstance(each.reason, TooWide)]
-    if too_narrow and all(isinstance(each.reason, TooWide | NoSuchResource | OnlySlices) for each in unsuitable):
+    if too_narrow and all(_has_too_few_gpus(each.reason) for each in unsuitable):
         widest, pool = max(too_narrow, key=lambda pair: pair[0].has)
         return Obstacle(pods.WiderThanEveryPool(widest.resource, widest.needed, pool, widest.has), rejections)
-    return Obstacle(pods.NoPoolFits(rejections) if selector.groups else pods.NoPools(), rejections)
+    return Obstacle(pods.NoPoolFits(rejections) if rejections or selector.groups else pods.NoPools(), rejections)
+
+
+def _has_too_few_gpus(misfit: Reason) -> bool:
+    if isinstance(misfit, NoSuchResource):
+        return not misfit.unknown and vendor_of_resource(misfit.resource) is not None
+    return isinstance(misfit, TooWide | OnlySlices | OnlyShares)
 
 
 def deserves_an_event(verdict: Verdict) -> bool:

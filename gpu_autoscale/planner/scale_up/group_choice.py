@@ -1,5 +1,6 @@
 """Choose the node groups that new nodes come from."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 
 from gpu_autoscale.model.pods import Pod
@@ -48,9 +49,13 @@ class NodeGroupSelector:
         """Add nodes from `groups` for the pods, as far as the limits go."""
         unblocked = [group for group in groups if not self._limits.blocker(group)]
         suitable = {each: [group for group in unblocked if not self.misfit(each, group)] for each in placements}
-        chosen = self._cheapest_groups(suitable)
+        liked = {each: self._best_liked(each.pod, fitting) for each, fitting in suitable.items()}
+        chosen = self._cheapest_groups(liked)
         for placement in placements:
-            if node := self._node_for(placement, chosen.get(placement, ()), suitable[placement], allowed):
+            in_order = liked[placement]
+            if in_order is not suitable[placement]:
+                in_order = list(dict.fromkeys((*in_order, *suitable[placement])))
+            if node := self._node_for(placement, chosen.get(placement, ()), in_order, allowed):
                 self._supply.place(placement, node)
 
     def misfit(self, placement: Placement, group: NodeGroup) -> Reason | None:
@@ -79,6 +84,12 @@ class NodeGroupSelector:
                 unsuitable.append(Rejection(group.pool_name, group.name, misfit))
             elif blocker := self._blocker(placement, group):
                 blocked.append(Rejection(group.pool_name, group.name, blocker))
+        for pool in self._state.pools.values():
+            for name, problem in pool.left_out.items():
+                shape = self._state.groups[name].shape if name in self._state.groups else None
+                misfit = self._fitter.check_new_node(placement.requirements, shape) if shape else None
+                misfit = misfit or may_not_wake(placement.pod, pool.spec)
+                (blocked if shape and not misfit else unsuitable).append(Rejection(pool.name, name, misfit or problem))
         return blocked, unsuitable
 
     def _node_for(
@@ -101,6 +112,18 @@ class NodeGroupSelector:
             if node := self._supply.find_in(group, placement, allowed) or self._add_node(group, placement):
                 return node
         return None
+
+    def _best_liked(self, pod: Pod, groups: Sequence[NodeGroup]) -> Sequence[NodeGroup]:
+        """Without the groups that cost the same as one that the pod prefers."""
+        if not pod.preferred_nodes:
+            return groups
+        scores, best = {}, defaultdict[Hashable, int](int)
+        for group in groups:
+            labels, cost = group.shape.labels if group.shape else {}, self.costs[group.name]
+            score = sum(weight for weight, wanted in pod.preferred_nodes if wanted and selects(wanted, labels))
+            equals = (self._preferences[group.name], cost.price, cost.gpus)
+            scores[group], best[equals] = (equals, score), max(best[equals], score)
+        return [group for group, (equals, score) in scores.items() if score == best[equals]]
 
     def _smallest_first(self, groups: Sequence[NodeGroup]) -> Sequence[NodeGroup]:
         """Spread nodes over equally good groups that only scale to zero, so that each can be given back sooner."""

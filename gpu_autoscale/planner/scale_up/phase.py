@@ -12,7 +12,7 @@ from gpu_autoscale.model.reasons import Reason, pods
 from gpu_autoscale.planner.deadlines import Deadlines
 from gpu_autoscale.planner.fit import Fitter, PodRequirements
 from gpu_autoscale.planner.scale_up import provisioning_requests
-from gpu_autoscale.planner.scale_up.demand import Placement, pending_pods
+from gpu_autoscale.planner.scale_up.demand import Placement, apply_delays, pending_pods
 from gpu_autoscale.planner.scale_up.evictions import apply_backoffs, count_evictions
 from gpu_autoscale.planner.scale_up.explain import verdicts_on
 from gpu_autoscale.planner.scale_up.gangs import group_into_demands
@@ -88,6 +88,7 @@ def scale_up(state: ClusterState) -> ScaleUp:
     if demands:
         feedback.apply_refusals(placements)
         apply_backoffs(evictions, placements, state.now)
+        apply_delays(placements, deadlines)
         placer = Placer(state, fitter, limits, feedback, deadlines)
         placer.place_all(demands)
         kept_for_gangs = placer.kept_for_gangs

@@ -119,7 +119,7 @@ class Supply:
         start = self._skip_full_nodes(group, nodes, gpus)
         if start == len(nodes) or requirements.too_costly:
             return None
-        search = (group, allowed, placement.refused_groups, placement.demand.pool)
+        search = (group, allowed, placement.refused_groups, placement.refused_nodes, placement.demand.pool)
         for_good, for_now = (search, requirements.kind), (search, requirements.refusal_key())
         refused_for_good = max(start, self._searches.get(for_good))
         index = max(refused_for_good, self._searches.get(for_now))
@@ -185,7 +185,8 @@ class Supply:
 def _may_use(placement: Placement, node: CandidateNode) -> bool:
     if placement.demand.pool and node.machine and node.machine.health:  # spare capacity would keep it for ever
         return False
-    return node.group_name not in placement.refused_groups and placement.demand.pool in ("", node.pool_name)
+    refused = node.group_name in placement.refused_groups or node.name in placement.refused_nodes
+    return not refused and placement.demand.pool in ("", node.pool_name)
 
 
 def _is_only_advised(node: CandidateNode) -> bool:

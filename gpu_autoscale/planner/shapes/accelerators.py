@@ -136,7 +136,8 @@ def _predicted(gpus: SourcedAmount, hints: Hints, plugin: DevicePlugin) -> Accel
         return Accelerators(resources=slices, source=gpus.source, gpus=gpus, labels=labels)
     if hints.dra_driver or (plugin.vendor.resource == GPU and not plugin.stack.device_plugin):
         devices = (Device(driver=hints.dra_driver or plugin.vendor.dra_driver, presumed=True),) * gpus.amount
-        return Accelerators(devices=devices, source=gpus.source, gpus=gpus, labels=plain.labels)
+        labelled = {GPU_PRESENT: "true"} if plugin.stack.only_claims else plain.labels  # no GFD runs there
+        return Accelerators(devices=devices, source=gpus.source, gpus=gpus, labels=labelled)
     hinted = Accelerators(resources={hints.resource or GPU: hints.gpus or 0}, source=Source.TEMPLATE, gpus=gpus)
     # A MachineAutoscaler writes nvidia.com/gpu whatever the hardware, so only another name was set on purpose.
     is_renamed = bool(hints.gpus) and hints.resource not in ("", GPU, *plain.resources)

@@ -14,6 +14,7 @@ ROLE = "node-role.kubernetes.io/"
 
 _DEFAULT_RESERVED = {CPU: 500, MEMORY: GIB, DISK: GIB}
 _ASSUMED = {DISK: SourcedAmount(120 * GIB, Source.ASSUMED), PODS: SourcedAmount(250, Source.ASSUMED)}
+_BANDS_UP_TO_4_20 = ((0, 4, 0.25), (4, 8, 0.2), (8, 16, 0.1), (16, 128, 0.06), (128, math.inf, 0.02))  # in GiB
 _EVICTION_MEMORY = 100 * MIB
 _MEMORY_SEEN_PERCENT = 97  # firmware and the kernel keep the rest
 _BOOT_PARTITIONS = 512 * MIB
@@ -21,7 +22,11 @@ _DISK_BEFORE_EVICTION_PERCENT = 90
 
 
 def allocatable(
-    nominal: Mapping[str, SourcedAmount], labels: Labels, kubelets: Sequence[KubeletTuning], auto_sized: bool
+    nominal: Mapping[str, SourcedAmount],
+    labels: Labels,
+    kubelets: Sequence[KubeletTuning],
+    auto_sized: bool,
+    kubelet_minor: int,
 ) -> dict[str, SourcedAmount]:
     """`auto_sized` is the setting of the cluster's workers, which applies unless a KubeletConfig overrides it."""
     tuning = _tuning_for(labels, kubelets)
@@ -32,7 +37,7 @@ def allocatable(
         left[MEMORY] = left[MEMORY] * _MEMORY_SEEN_PERCENT // 100 // MIB * MIB
     if tuning.auto_sizing is not None or tuning.system_reserved:
         auto_sized = bool(tuning.auto_sizing)
-    reserved = _DEFAULT_RESERVED | (_auto_reserved(left) if auto_sized else tuning.system_reserved)
+    reserved = _DEFAULT_RESERVED | (_auto_reserved(left, kubelet_minor) if auto_sized else tuning.system_reserved)
     reserved[MEMORY] += _EVICTION_MEMORY if tuning.eviction_memory is None else tuning.eviction_memory
     if tuning.max_pods and PODS not in nominal:
         left[PODS] = tuning.max_pods
@@ -48,17 +53,19 @@ def allocatable(
 
 def is_auto_sized(node: Node) -> bool | None:
     """Whether the node's reservation grows with its size. None if it is too small to tell."""
-    expected = _auto_reserved(node.capacity)[MEMORY]
+    expected = _auto_reserved(node.capacity, node.kubelet_minor)[MEMORY]
     if expected == _DEFAULT_RESERVED[MEMORY]:
         return None
     reserved = node.capacity[MEMORY] - node.allocatable.get(MEMORY, 0) - _EVICTION_MEMORY
     return reserved > _DEFAULT_RESERVED[MEMORY] and reserved % GIB == 0 and reserved >= expected - GIB
 
 
-def _auto_reserved(capacity: Resources) -> dict[str, int]:
-    """The Machine Config Operator's formula, as of OpenShift 4.21."""
+def _auto_reserved(capacity: Resources, kubelet_minor: int) -> dict[str, int]:
+    """The Machine Config Operator's formula, which changed in OpenShift 4.21."""
     gib = capacity.get(MEMORY, 0) // GIB
     memory = 1 + 0.06 * max(0, gib - 8) if gib <= 128 else 7.72 + 0.02 * (gib - 120)
+    if 0 < kubelet_minor <= 33:
+        memory = sum(share * max(0, min(gib, end) - start) for start, end, share in _BANDS_UP_TO_4_20)
     return {CPU: max(500, 60 + 12 * (capacity.get(CPU, 0) // 1000 - 1)), MEMORY: math.floor(memory + 0.5) * GIB}
 
 

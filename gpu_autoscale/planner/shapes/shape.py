@@ -9,7 +9,7 @@ from gpu_autoscale.catalog.instances import platform_labels
 from gpu_autoscale.model.base import FrozenMap, Labels
 from gpu_autoscale.model.gpu_stack import GpuStack
 from gpu_autoscale.model.machines import GroupRef, NodeGroupSpec, Template
-from gpu_autoscale.model.nodes import REGION, ZONE, Taint
+from gpu_autoscale.model.nodes import REGION, STATUS_TAINT, ZONE, Taint
 from gpu_autoscale.model.pods import Pod
 from gpu_autoscale.model.quantities import CPU, MEMORY
 from gpu_autoscale.model.reasons import Reason
@@ -88,7 +88,7 @@ def _without_daemons(
     except UnknownSharingConfig as problem:
         return UnknownSharing(group, sharing_name(declared, stack), str(problem))
 
-    predicted = allocatable(hardware.capacity, declared, stack.kubelets, workers.auto_sized)
+    predicted = allocatable(hardware.capacity, declared, stack.kubelets, workers.auto_sized, workers.kubelet_minor)
     amounts = _allocatable(predicted, found, override, learned)
     missing = [f"spec.node.allocatable.{resource}" for resource in (CPU, MEMORY) if resource not in amounts]
     if not found:
@@ -156,6 +156,7 @@ def _allocatable(
 
 
 def _permanent_taints(taints: Iterable[Taint]) -> tuple[Taint, ...]:
-    """Without start-up taints. Of two with the same key and effect, the later one counts."""
-    by_key = {(taint.key, taint.effect): taint for taint in taints if not is_bring_up_taint(taint)}
+    """Without start-up and status taints. Of two with the same key and effect, the later one counts."""
+    lasting = (taint for taint in taints if not (is_bring_up_taint(taint) or taint.key.startswith(STATUS_TAINT)))
+    by_key = {(taint.key, taint.effect): taint for taint in lasting}
     return tuple(by_key.values())

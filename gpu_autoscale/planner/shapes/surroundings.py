@@ -52,9 +52,7 @@ def in_cluster_region(template: Template, nodes: Sequence[Node]) -> Template:
 class WorkerSettings(Frozen, frozen=True, cache_hash=True):
     auto_sized: bool = False  # the kubelet's reservation grows with the node
     labels: FrozenMap[str] = EMPTY  # of the operating system and kernel
-
-
-_DEFAULT_SETTINGS = WorkerSettings()
+    kubelet_minor: int = 0
 
 
 def worker_settings(nodes: Sequence[Node]) -> WorkerSettings:
@@ -63,7 +61,7 @@ def worker_settings(nodes: Sequence[Node]) -> WorkerSettings:
         is_worker = f"{ROLE}worker" in node.labels and f"{ROLE}master" not in node.labels
         if is_worker and (settings := _settings_of(IdentityKey(node))):
             return settings
-    return _DEFAULT_SETTINGS
+    return WorkerSettings(kubelet_minor=nodes[0].kubelet_minor if nodes else 0)
 
 
 @lru_cache(maxsize=4 * _NODES_TO_SAMPLE)
@@ -73,7 +71,7 @@ def _settings_of(key: IdentityKey[Node]) -> WorkerSettings | None:
     auto_sized = is_auto_sized(node)
     if auto_sized is None and not labels:
         return None
-    return WorkerSettings(bool(auto_sized), labels)
+    return WorkerSettings(bool(auto_sized), labels, node.kubelet_minor)
 
 
 def daemons_on(

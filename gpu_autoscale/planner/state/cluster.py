@@ -214,6 +214,7 @@ class PoolState(Frozen, frozen=True, kw_only=True, eq=False):
     window: TimeWindow | None = None  # the one that raises it above the spec's
     next_window: TimeWindow | None = None
     too_many_unhealthy: Reason | None = None
+    left_out: Mapping[str, Reason] = EMPTY  # the node groups that it names and cannot scale, and nor can any other
     broken: Reason | None = None  # what is wrong with one of its machines that is of no use, and counts all the same
 
     @property

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from gpu_autoscale.model.pools import Pool, TimeWindow, Window
 from gpu_autoscale.planner.deadlines import Deadlines
 from gpu_autoscale.planner.state.cluster import NodeGroup
+from gpu_autoscale.planner.state.stage_times import seconds_to_usable
 
 LEAD_MARGIN = 1.5  # over the usual bring-up time
 
@@ -55,8 +56,8 @@ def _windows_to_come(pool: Pool, now: float) -> list[TimeWindow]:
 
 def _lead_time(group: NodeGroup) -> float:
     """How long before a window to scale up. Until a whole bring-up has been timed, it may take all of readyTimeout."""
-    usual = LEAD_MARGIN * sum(group.usual_seconds.values())
-    return min(usual, group.longest_bring_up) if usual and group.learned else group.ready_timeout
+    usual = seconds_to_usable(group.usual_seconds, group.shape)
+    return min(LEAD_MARGIN * usual, group.longest_bring_up) if usual else group.ready_timeout
 
 
 def _occurrences(window: Window, now: float) -> Iterator[TimeWindow]:

@@ -12,7 +12,13 @@ from gpu_autoscale.model.pods import Pod
 from gpu_autoscale.model.pools import BARE_METAL_READY_TIMEOUT, READY_TIMEOUT, Mode, Pool
 from gpu_autoscale.model.reasons import Reason
 from gpu_autoscale.model.reasons.machines import NodeUnreachable
-from gpu_autoscale.model.reasons.pools import InvalidSpec, MachineSetMissing, MachineSetShared, UnreadableObject
+from gpu_autoscale.model.reasons.pools import (
+    InvalidSpec,
+    MachineSetMissing,
+    MachineSetShared,
+    ScaledByAnotherPool,
+    UnreadableObject,
+)
 from gpu_autoscale.model.shapes import LearnedShape, Shape, ShapeOverride
 from gpu_autoscale.model.snapshot import Snapshot
 from gpu_autoscale.planner.deadlines import Deadlines
@@ -94,12 +100,18 @@ def _latest(finished: Sequence[Pod]) -> Sequence[Pod]:
 
 
 def _pools_by_group(pools: Iterable[Pool]) -> dict[str, list[Pool]]:
-    """Every pool that names each node group. More than one is a mistake, and none of them then gets the group."""
+    """Every pool that names each node group."""
     named_by: dict[str, list[Pool]] = {}
     for pool in sorted(pools, key=lambda pool: pool.name):
         for name in dict.fromkeys(pool.node_groups):
             named_by.setdefault(name, []).append(pool)
     return named_by
+
+
+def _owner(pools: Sequence[Pool]) -> Pool | None:
+    """Advice yields to a pool that acts. If two act, or two only advise, none gets the group."""
+    acting = [pool for pool in pools if pool.mode is not Mode.ADVISE] or pools
+    return acting[0] if len(acting) == 1 and not acting[0].invalid else None
 
 
 def _observe_groups(
@@ -111,7 +123,7 @@ def _observe_groups(
     groups = {}
     for group_spec in objects.snapshot.node_groups:
         pools, machines = pools_by_group.get(group_spec.name, ()), machines_by_group[group_spec.name]
-        pool = pools[0] if len(pools) == 1 and not pools[0].invalid else None
+        pool = _owner(pools)
         if pool or has_accelerators(group_spec) or _has_our_annotations(group_spec, machines):
             groups[group_spec.name] = _observe_group(group_spec, pool, machines, objects, deadlines)
     return groups
@@ -204,20 +216,24 @@ def _observe_pools(
         names = list(dict.fromkeys(pool.node_groups))
         own = [groups[name] for name in names if name in groups and groups[name].pool is pool]
         problems: list[Reason] = [InvalidSpec(pool.invalid)] if pool.invalid else []
+        left_out = dict.fromkeys(names, problems[0]) if problems else {}
         for name in names:
-            if len(pools_by_group[name]) > 1:
-                problems.append(
-                    MachineSetShared(GroupRef(name, pool.group_kind), tuple(each.name for each in pools_by_group[name]))
-                )
+            group, rivals = GroupRef(name, pool.group_kind), pools_by_group[name]
+            owner = _owner(rivals)
+            if owner and owner is not pool:
+                problems.append(ScaledByAnotherPool(group, owner.name))
+            elif len(rivals) > 1 and not owner:
+                left_out[name] = MachineSetShared(group, tuple(each.name for each in rivals))
             elif name not in replicas:
-                problems.append(_why_missing(GroupRef(name, pool.group_kind), snapshot))
+                left_out[name] = _why_missing(group, snapshot)
         minimum = minimum_now(pool, own, objects.now, deadlines)
         machines = [machine for group in own for machine in group.machines]
         size = sum(replicas.get(name, _last_known_size(name, snapshot)) for name in names)
         pools[pool.name] = PoolState(
             spec=pool,
             groups=own,
-            problems=problems,
+            problems=list(dict.fromkeys((*problems, *left_out.values()))),
+            left_out=left_out,
             replicas=size - sum(not each.counts for each in machines),
             broken=next(filter(None, (_why_broken(each) for each in machines)), None),
             min_nodes=minimum.nodes,

@@ -11,7 +11,7 @@ from gpu_autoscale.model.base import FrozenMap
 from gpu_autoscale.model.errors import UserError
 from gpu_autoscale.model.machines import NodeGroupSpec
 from gpu_autoscale.model.pools import READY_TIMEOUT, Mode, Pool
-from gpu_autoscale.model.quantities import CPU, GIB, GPU, MEMORY, MIB, Resources, parse_quantity
+from gpu_autoscale.model.quantities import CPU, GIB, GPU, MEMORY, MIB, Resources, parse_size
 from gpu_autoscale.model.shapes import Shape, ShapeOverride
 from gpu_autoscale.model.snapshot import Snapshot
 from gpu_autoscale.model.text import span
@@ -84,7 +84,7 @@ def config_from_pools(
 
 def _amount(key: str, text: str) -> float:
     try:
-        amount = float(parse_quantity(text))
+        amount = float(parse_size(text))
     except UserError as error:
         raise UserError(f"--node {key}: {error.cause}", error.cure) from None
     least, most = _RANGES[key]

@@ -1,5 +1,6 @@
 """A Prometheus that refuses, stalls or answers in part."""
 
+import re
 import threading
 
 import pytest
@@ -107,3 +108,18 @@ def test_only_credentials_given_for_it_are_sent_and_none_is_printed(loaded, tmp_
         printed += loaded.run("-ojson", url=f"http://ada:s3cret@{router.host}/api/v1/").output
     assert router.authorizations == {None, "Bearer s3cret", "Basic YWRhOnMzY3JldA=="}
     assert "s3cret" not in printed
+
+
+def test_a_look_back_that_the_router_cuts_is_split(loaded):
+    cut = []
+
+    def router(fields, forward):
+        looks_back = max(map(int, re.findall(r"\[(\d+)m\]", fields.get("query", ""))), default=0)
+        if looks_back > 300:
+            cut.append(re.sub(r"\[\d+m\]", f"[{looks_back}]", fields["query"]))
+            return 504, "<html>Gateway Time-out</html>"
+        return forward()
+
+    with front(loaded.server.url, router) as server:
+        assert loaded.ledger(url=server.url) == FIVE_OF_EIGHT
+    assert cut

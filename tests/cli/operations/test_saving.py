@@ -95,7 +95,7 @@ def test_a_snapshot_holds_nothing_private_and_reads_as_the_cluster_did(world, tm
     before, after = (read_saved(str(path)).analyse(pod_states=True) for path in (world.save(), saved))
     assert before.snapshot.gpu_stack.mig_layouts
     assert not before.snapshot.unreadable
-    assert [event.reason for event in after.evidence.events] == ["FailedMount"]
+    assert [event.reason for event in after.evidence.events] == ["Unhealthy", "FailedMount"]
     assert (after.snapshot, after.now) == (before.snapshot, before.now)
     for field in ("pod_states", "workloads", "queues", "leases", "operator"):
         assert getattr(after.evidence, field) == getattr(before.evidence, field)

@@ -49,16 +49,16 @@ def policy(name="policy", state="ready", **spec):
 
 def with_configs(**data):
     raw = json.dumps({"metadata": {"namespace": "gpus", "name": "plugin"}, "data": data}).encode()
-    return assemble_gpu_stack([policy(devicePlugin={"config": {"name": "plugin"}})], [decode_config_map(raw)], [])
+    return assemble_gpu_stack([policy(devicePlugin={"config": {"name": "plugin"}})], [], [decode_config_map(raw)], [])
 
 
 def with_layouts(text):
     config_map = ConfigMap("gpus", "layouts", {"config.yaml": text})
-    return assemble_gpu_stack([policy(migManager={"config": {"name": "layouts"}})], [config_map], [])
+    return assemble_gpu_stack([policy(migManager={"config": {"name": "layouts"}})], [], [config_map], [])
 
 
 def test_no_cluster_policy_means_the_operators_defaults():
-    assert assemble_gpu_stack([], [], []) == GpuStack()
+    assert assemble_gpu_stack([], [], [], []) == GpuStack()
 
 
 def test_a_cluster_policy():
@@ -83,7 +83,7 @@ def test_a_cluster_policy():
 
 
 def test_an_ignored_cluster_policy_is_ignored():
-    assert assemble_gpu_stack([policy("a", "ignored"), policy("b")], [], []).policy == "b"
+    assert assemble_gpu_stack([policy("a", "ignored"), policy("b")], [], [], []).policy == "b"
 
 
 @pytest.mark.parametrize(
@@ -136,7 +136,7 @@ def test_a_bad_config_is_noted_and_spoils_no_other(text, said):
 
 def test_only_the_operators_namespace_counts():
     stray = ConfigMap("team", "plugin", {"any": BY_FOUR})
-    found = assemble_gpu_stack([policy(devicePlugin={"config": {"name": "plugin"}})], [stray], [])
+    found = assemble_gpu_stack([policy(devicePlugin={"config": {"name": "plugin"}})], [], [stray], [])
     assert (found.sharing, found.unreadable) == ({}, {"plugin": "ConfigMap plugin was not found in gpus"})
 
 

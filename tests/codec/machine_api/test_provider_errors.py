@@ -25,7 +25,6 @@ REFUSALS = [
     ("Capacity", 'Code="ZonalAllocationFailed" Message="Allocation failed."'),
     ("Capacity", "AcceleratorType nvidia-tesla-t4 not available in the zone us-east1-b"),
     ("Capacity", "ZONE_RESOURCE_POOL_EXHAUSTED_WITH_DETAILS"),
-    ("Capacity", "can't find created instance"),
     ("Capacity", "No available BareMetalHost found"),
 ]
 PASSING = [
@@ -108,3 +107,17 @@ def test_a_long_error_is_cut_to_its_cause(said, kind, cause):
     assert (error.kind, cause in error.message) == (kind, True)
     assert len(error.message) <= 400
     assert "https://" not in error.message
+
+
+@pytest.mark.parametrize(
+    ("value", "node", "kind"),
+    [
+        ({"machineType": "g2"}, "", "Capacity"),
+        ({"machineType": "g2"}, "n", "Other"),
+        ({"instanceType": "g5"}, "", "Other"),
+    ],
+)
+def test_a_vanished_instance_is_a_stock_out_only_where_gcp_never_ran_it(value, node, kind):
+    status = {"phase": "Failed", "errorMessage": "can't find created instance", "nodeRef": {"name": node}}
+    found = {"metadata": {"name": "gpu-x"}, "spec": {"providerSpec": {"value": value}}, "status": status}
+    assert decode_machine(json.dumps(found).encode()).error.kind == kind

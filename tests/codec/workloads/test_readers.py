@@ -97,7 +97,13 @@ def test_an_unknown_kind_is_judged_on_one_pod_of_each_template():
         manifest("Odd", "example.com/v1", copies=9, roles=[{"pod": TEMPLATE}, {"pod": CPU_TEMPLATE["spec"]}])
     )
     assert (sizes(workload), workload.unjudged) == ([(1, 2), (1, 0)], "")
-    assert workload.caveats[0].startswith("One pod of each")
+    assert "unknown kind" in workload.caveats[0]
+
+
+def test_an_unknown_kinds_replicas_count_and_any_other_count_makes_it_unknown():
+    roles = [{"replicas": 12, "template": TEMPLATE}]
+    assert sizes(decoded(manifest("Odd", "example.com/v1", replicas=2, roles=roles))) == [(24, 2)]
+    assert "numNodes" in decoded(manifest("Odd", "example.com/v1", numNodes=4, template=TEMPLATE)).unjudged
 
 
 @pytest.mark.parametrize(

@@ -90,7 +90,7 @@ def test_an_operator_that_is_bringing_a_node_up_is_not_unhealthy(world):
     assert world.findings() == {}
 
 
-@pytest.mark.parametrize(("age", "severity"), [(15, "warning"), (25, "warning"), (65, "error")])
+@pytest.mark.parametrize(("age", "severity"), [(21, "warning"), (25, "warning"), (65, "error")])
 def test_a_node_stuck_in_a_stage(world, age, severity):
     world.node("x", stage="driver", age=age)
     found = world.findings()["NodeStuck"]

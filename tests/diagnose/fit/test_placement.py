@@ -181,7 +181,7 @@ def test_a_workload_of_an_unknown_kind_is_not_passed_over_in_silence(world):
     manifests = [job("a", parallelism=2.0), job("b") | {"kind": "job"}, document("Service", "web", apiVersion="v1")]
     report = world.ask("fit", "-f", "-", stdin=json.dumps(manifests))
     assert [each["pods"] for each in report["workloads"]] == [2, 1]
-    assert "the counts of a job (batch/v1) are not known" in report["workloads"][1]["next"]
+    assert "job (batch/v1) is an unknown kind" in report["workloads"][1]["next"]
 
 
 def test_too_many_pods_are_refused(world):

@@ -135,5 +135,12 @@ def test_several_slices_that_pass_for_gpus_scale_up_only_for_a_pod_that_selects_
 def test_shared_gpus_that_fail_large_requests_are_judged_container_by_container():
     strict = shape(shared=True, one_per_container=True)
     assert on_new(pod(gpus=2), strict) == misfits.OneSharePerContainer(GPU, 2)
-    assert on_new(pod(gpus=2, needs={"per_container": FrozenMap({GPU: 1})}), strict) is None
-    assert on_new(pod(gpus=2), shape(shared=True)) is None
+    assert on_new(pod(gpus=2, needs={"per_container": FrozenMap({GPU: 1})}), strict) == misfits.OnlyShares(2)
+
+
+def test_several_shares_scale_up_only_for_a_pod_that_selects_them():
+    labels = {"nvidia.com/gpu.sharing-strategy": "time-slicing"}
+    shared = shape({GPU: 8}, labels, shared=True)
+    assert on_new(pod(gpus=1), shared) is None
+    assert on_new(pod(gpus=4), shared) == misfits.OnlyShares(4)
+    assert on_new(selecting(labels, gpus=4), shared) is None

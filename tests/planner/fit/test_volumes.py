@@ -22,7 +22,7 @@ def storage(*volumes, **claim):
         StorageClass(name="by-hand", waits_for_consumer=True, provisions=False),
         StorageClass(name="at-once"),
     ]
-    return assemble_storage([VolumeClaim(**{"namespace": "team", "name": "data", **claim})], volumes, classes)
+    return assemble_storage([VolumeClaim(**{"namespace": "team", "name": "data", **claim})], volumes, classes, [])
 
 
 @pytest.mark.parametrize(

@@ -101,4 +101,21 @@ def test_churn_among_its_neighbours_does_not_postpone_a_refusal_without_end():
     cluster = refused_cluster()
     for index in range(27):
         cluster.add(pod("rival", uid=str(index), node="whole-1")).wait(45)
-    assert cluster.verdict().code == "SchedulerRefused"
+    assert [each.cause for each in cluster.settle().memory.refusals] == ["InUse"]
+
+
+def test_a_node_in_use_refuses_for_itself_and_the_next_one_for_its_group():
+    cluster = FakeCluster().add(pending_pod("first")).settle()
+    cluster.join("whole-1")
+    cluster.add(pod("first", node="whole-1")).wait(600)
+    cluster.add(pending_pod(owner=Owner("Job", "tune"), unschedulable=Unschedulable(cluster.now, "volumes"))).wait(61)
+    assert (cluster.made, cluster.verdict().code) == (2, "NodeOnItsWay")
+    cluster.join("whole-2")
+    cluster.add(pod("lands-there", node="whole-2")).wait(1200)
+    assert (cluster.made, cluster.verdict().code) == (2, "SchedulerRefused")
+
+
+def test_a_pod_can_ask_for_a_delay():
+    cluster = FakeCluster().add(pending_pod(scale_up_delay=600, created=NOW)).wait(590)
+    assert (cluster.made, cluster.verdict().code) == (0, "ScaleUpDelayed")
+    assert cluster.wait(20).made == 1
