@@ -1,4 +1,4 @@
-"""The CPU time of every command that reads a snapshot, on a random cluster with each feature on, and on a tenfold one."""
+"""The CPU time of each command on a snapshot of a random cluster with every feature on, and of a tenfold one."""
 
 import argparse
 import json
@@ -9,6 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from tests.e2e.rig.hardware import WORKER
 from tests.world import World, document, job, waiting
 
 MAX_GROWTH = 15
@@ -54,7 +55,7 @@ def cluster(folder, nodes, seed):
             world.node(name, chance.choice(groups), stage, age=600 if stage == "usable" else 4)
             free = chance.choice((0, 1, 2, 4, 4, 4)) if stage == "usable" else 0
         else:
-            world.node(name, None, offers={})
+            world.node(name, None, "joined", WORKER, taints=[])
         for index in range(PODS_PER_NODE - 1):
             team, gpus = chance.randrange(teams), int(index < free)
             owner = owned("DaemonSet", f"agent-{index}") if number % 5 < 2 else owned("ReplicaSet", f"web-{team}")

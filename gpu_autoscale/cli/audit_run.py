@@ -1,6 +1,5 @@
 """What `audit` does with its flags."""
 
-import gc
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -57,8 +56,6 @@ def run(flags: AuditFlags) -> None:
     for path in filter(None, (flags.html, flags.jobs_csv)):
         if not Path(path).parent.is_dir():  # checked first, because an audit can take minutes
             raise UserError(f"Cannot write {path}: there is no such folder.", "Create it, or choose another.")
-    # The audit's data has no reference cycles, and searching for them at the default rate takes a fifth of its time.
-    gc.set_threshold(100_000)
     report, ledger = _audit(flags)
     if flags.output == "csv":
         click.echo(ledger_csv(report), nl=False)

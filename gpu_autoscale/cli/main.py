@@ -1,5 +1,6 @@
 """The entry point of `gpu-autoscale`, `oc gpu-autoscale` and `kubectl gpu-autoscale`."""
 
+import gc
 import importlib
 import sys
 from pathlib import Path
@@ -65,6 +66,9 @@ def cli() -> None:
 
 
 def main() -> None:
+    # A command makes millions of objects and hardly a cycle, and looking for those would take a third of its time.
+    if "run" not in sys.argv:
+        gc.set_threshold(2_000_000)
     try:
         cli(prog_name=_PLUGIN_NAMES.get(Path(sys.argv[0]).name, "gpu-autoscale"))
     except UserError as error:

@@ -14,6 +14,7 @@ from gpu_autoscale.codec.meta import Json
 
 UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
+_AS_SQUARE, _NOT_STRUCTURE = bytes.maketrans(b"{}", b"[]"), bytes(set(range(256)) - set(b'"[]{}'))
 _STRING_OR_PUNCTUATION = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[][{},:]')
 
 
@@ -61,15 +62,13 @@ def cut_nesting(data: bytes, levels: int) -> bytes:
     return b"null".join([*pieces, data[copied_to:]])
 
 
-def nests_deeper_than(value: Any, levels: int) -> bool:
-    """Of a decoded value."""
-    level = [value]
+def nests_deeper_than(data: bytes, levels: int) -> bool:
+    """Unlike the others here it is fast: it keeps only the brackets, and takes away the innermost, level by level."""
+    marks = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_AS_SQUARE, _NOT_STRUCTURE).replace(b'""', b"")
+    brackets = re.sub(rb'"[^"]*"', b"", marks)
     for _ in range(levels):
-        children = (child for each in level for child in (each.values() if isinstance(each, dict) else each))
-        level = [child for child in children if isinstance(child, dict | list)]
-        if not level:
-            return False
-    return True
+        brackets = brackets.replace(b"[]", b"")
+    return b"[]" in brackets or b"[" * (levels + 1) in brackets
 
 
 def _split(raw: Json, opening: bytes) -> list[bytes]:

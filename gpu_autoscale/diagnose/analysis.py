@@ -2,9 +2,9 @@
 
 import shlex
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
@@ -30,6 +30,7 @@ from gpu_autoscale.planner.plan import Decided, decide, write
 from gpu_autoscale.planner.shapes import accelerator_resources, bring_up_stage, has_accelerators
 from gpu_autoscale.planner.state.stage_times import seconds_to_usable
 
+Result = TypeVar("Result")
 NO_LIMIT = 100_000  # the most that a GPUPool accepts
 ASK_FOR_ROLE = "An administrator can grant that with the ClusterRole gpu-autoscale-viewer."
 IN_MANAGEMENT_CLUSTER = "the management cluster"  # as the place of a resource that may not be listed
@@ -185,6 +186,29 @@ class Analysis:
     @cached_property
     def fitter(self) -> Fitter:
         return Fitter(self.snapshot, self.pods_by_node, self.is_accelerator)
+
+    @cached_property
+    def fitter_without_work(self) -> Fitter:
+        left = {name: [pod for pod in pods if pod.part_of_node] for name, pods in self.pods_by_node.items()}
+        return Fitter(self.snapshot, left, self.is_accelerator)
+
+    @cached_property
+    def pods_by_namespace(self) -> Mapping[str, Sequence[Pod]]:
+        by_namespace = defaultdict(list)
+        for pod in self.snapshot.pods:
+            by_namespace[pod.namespace].append(pod)
+        return by_namespace
+
+    def once(self, key: Hashable, work_out: Callable[[], Result]) -> Result:
+        """For what takes a pass over the cluster, and is the same for many of its pods."""
+        if key not in self._results:
+            self._results[key] = work_out()
+        result: Result = self._results[key]
+        return result
+
+    @cached_property
+    def _results(self) -> dict[Hashable, Any]:
+        return {}
 
     @cached_property
     def node_group_reports(self) -> list[tuple[PoolReport, NodeGroupReport]]:

@@ -36,6 +36,10 @@ ONLY_CLAIMS = Answer(
 
 
 def nfd_is_missing(analysis: Analysis) -> bool:
+    return analysis.once(nfd_is_missing, lambda: _nfd_is_missing(analysis))
+
+
+def _nfd_is_missing(analysis: Analysis) -> bool:
     snapshot = analysis.snapshot
     if not snapshot.nodes or _nvidia_works(analysis):
         return False
@@ -72,7 +76,10 @@ def taint_against_nfd(taints: Sequence[Taint], labels: Labels, analysis: Analysi
     """A taint that keeps NFD's worker off a node, which then never gets the label that its driver waits for."""
     if GPU_PRESENT in labels or any(key.startswith(f"{NFD}pci-") for key in labels):
         return None
-    workers = nfd_workers(analysis.snapshot.daemon_sets, analysis) or nfd_workers(analysis.snapshot.pods, analysis)
+    snapshot = analysis.snapshot
+    workers = analysis.once(
+        nfd_workers, lambda: nfd_workers(snapshot.daemon_sets, analysis) or nfd_workers(snapshot.pods, analysis)
+    )
     blocking = [_untolerated(taints, worker.needs.tolerations) for worker in workers]
     taint = blocking[0] if blocking and all(blocking) else None
     if taint is None:
@@ -138,4 +145,5 @@ def logs_command(pod: Pod) -> str:
 
 def _nvidia_works(analysis: Analysis) -> bool:
     """Some node has come up, by whatever means."""
-    return any(GPU_PRESENT in node.labels or analysis.stage_of(node) is Stage.USABLE for node in analysis.gpu_nodes)
+    up = (GPU_PRESENT in node.labels or analysis.stage_of(node) is Stage.USABLE for node in analysis.gpu_nodes)
+    return analysis.once(_nvidia_works, lambda: any(up))

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import defaultdict
 from typing import NamedTuple
 
 from gpu_autoscale.diagnose.analysis import Analysis
@@ -32,8 +33,7 @@ def deadlock_of(verdict: Verdict, analysis: Analysis) -> tuple[Rollout, Answer] 
         return None
     if not _NAME.fullmatch(rollout.name + rollout.component):
         return None  # whoever made the pod chose its owner's name, which goes into a command for an administrator
-    bound = (each for node in analysis.gpu_nodes for each in analysis.pods_by_node.get(node.name, ()))
-    siblings = [each for each in bound if each.namespace == pod.namespace and _rollout_of(each) == rollout]
+    siblings = analysis.once(_by_rollout, lambda: _by_rollout(analysis)).get((pod.namespace, rollout), [])
     old = [each for each in siblings if each.owner != pod.owner and each.created <= pod.created]
     if not old or _is_moving(pod, siblings, analysis) or not _fits_without(pod, old, analysis):
         return None
@@ -42,6 +42,14 @@ def deadlock_of(verdict: Verdict, analysis: Analysis) -> tuple[Rollout, Answer] 
         f"revision ({listed((each.name for each in old), most=3)}), which stays until the new pod is ready."
     )
     return rollout, Answer("RolloutDeadlock", message, _advice(rollout, pod.namespace))
+
+
+def _by_rollout(analysis: Analysis) -> dict[tuple[str, Rollout | None], list[Pod]]:
+    found = defaultdict(list)
+    for node in analysis.gpu_nodes:
+        for pod in analysis.pods_by_node.get(node.name, ()):
+            found[pod.namespace, _rollout_of(pod)].append(pod)
+    return found
 
 
 def _rollout_of(pod: Pod) -> Rollout | None:
@@ -68,7 +76,8 @@ def _is_moving(pod: Pod, siblings: list[Pod], analysis: Analysis) -> bool:
 
 def _fits_without(pod: Pod, old: list[Pod], analysis: Analysis) -> bool:
     gone = {each.key for each in old}
-    remaining = {node: [p for p in pods if p.key not in gone] for node, pods in analysis.pods_by_node.items()}
+    remaining = {**analysis.pods_by_node}
+    remaining |= {each.node: [p for p in remaining[each.node] if p.key not in gone] for each in old}
     fitter = Fitter(analysis.snapshot, remaining, analysis.is_accelerator)
     requirements = fitter.requirements_of(pod)
     if not isinstance(requirements, PodRequirements):

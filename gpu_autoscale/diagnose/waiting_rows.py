@@ -12,7 +12,6 @@ from gpu_autoscale.diagnose.units import Unit
 from gpu_autoscale.diagnose.why.pending import headline, words
 from gpu_autoscale.diagnose.why.pods import why_pod
 from gpu_autoscale.model.base import EMPTY, Frozen
-from gpu_autoscale.model.pods import Pod
 from gpu_autoscale.model.reasons.pods import NoPools
 
 
@@ -31,7 +30,6 @@ class WaitingRow(Frozen, frozen=True, kw_only=True, rename="camel"):
 def waiting_rows(analysis: Analysis) -> Iterator[WaitingRow]:
     """A pod that Kueue gates is listed once, as queued."""
     pods = [pod for pod in analysis.snapshot.pods if not pod.node and not pod.finished and analysis.fitter.gpus_of(pod)]
-    explained: dict[object, tuple[str, str]] = {}
     for pod in sorted(pods, key=lambda pod: (pod.created, pod.key)):
         work = queues.work_of_pod(pod, analysis.evidence.queues) if pod.gates else None
         if work and work.waiting:
@@ -39,11 +37,9 @@ def waiting_rows(analysis: Analysis) -> Iterator[WaitingRow]:
         verdict = None if analysis.missing_rights else analysis.plan.verdicts.get(pod.key)
         if verdict and not isinstance(verdict.reason, NoPools):
             reason, message = headline(verdict, analysis).code, words(verdict, analysis)
-        else:  # explaining it means checking every node, so pods with the same needs share one answer
-            key = pod.needs if verdict else pod.key
-            if key not in explained:
-                explained[key] = _explained(pod, analysis)
-            reason, message = explained[key]
+        else:
+            answer = why_pod(pod, analysis)
+            reason, message = answer.reason, answer.message
         yield WaitingRow(
             namespace=pod.namespace,
             name=pod.name,
@@ -54,11 +50,6 @@ def waiting_rows(analysis: Analysis) -> Iterator[WaitingRow]:
             message=message,
             pool=verdict.pool if verdict else "",
         )
-
-
-def _explained(pod: Pod, analysis: Analysis) -> tuple[str, str]:
-    answer = why_pod(pod, analysis)
-    return answer.reason, answer.message
 
 
 def queued_rows(analysis: Analysis) -> Iterator[WaitingRow]:

@@ -38,7 +38,7 @@ def command(source: options.ReadOptions, output: str | None, files: tuple[str, .
         # Files are not the whole cluster, so no kind counts as listed in full.
         analysis = reading.analyse(manifests=manifests.to_check(namespace, Related(reading.related().objects)))
     else:
-        analysis = read(source, (*KUEUE, *SETUP), discover=True, warnings=True).analyse(pod_states=True)
+        analysis = read(source, (*KUEUE, *SETUP), discover=True, warnings=True).analyse()
     findings = examine(analysis)
     show(Checkup(findings, list(analysis.notes)), output)
     if any(each.severity != "info" for each in findings):

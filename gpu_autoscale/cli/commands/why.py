@@ -32,7 +32,7 @@ def command(source: options.ReadOptions, output: str | None, subject: tuple[str,
         owners = [NOTEBOOK]  # for a pending stop
     about_work = kind not in (NODE, POOL)
     reading = read(source, (*KUEUE, *owners), history=about_work, namespaces=(), summary=about_work, warnings=True)
-    analysis = reading.analyse(pod_states=True)
+    analysis = reading.analyse()
     if reading.summary:
         analysis = WaitingAnalysis(analysis, reading.summary, reading.namespace)
     namespace = "" if source.all_namespaces else source.namespace or reading.namespace

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypedDict
 
 import msgspec
 import yaml
@@ -12,9 +12,25 @@ from gpu_autoscale.cli.input.limits import DEEPEST, check_value_count, checked_y
 from gpu_autoscale.codec.raw_json import cut_nesting, nests_deeper_than
 from gpu_autoscale.model.errors import UserError
 
+RAW = object()  # as a key, which no file can have
 _LONGEST_NUMBER = 1000
 _SPACE = re.compile(r"\s*")
 _Base: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+class _ItemMeta(TypedDict, total=False):
+    name: str
+    namespace: str
+    annotations: dict[str, msgspec.Raw]
+
+
+class _Item(TypedDict):
+    apiVersion: str
+    kind: str
+    metadata: _ItemMeta
+
+
+_item = msgspec.json.Decoder(_Item)
 
 
 class _Loader(_Base):  # type: ignore[misc]
@@ -71,16 +87,24 @@ def parse_documents(text: str, name: str, *, cut_deep_values: bool = False) -> l
 
 
 def _shallow_json_documents(text: str, name: str, cut_deep_values: bool) -> list[Any]:
-    try:
-        documents = _json_documents(text)
-        if not nests_deeper_than(documents, DEEPEST + 1):
-            return documents
-    except RecursionError:
-        if not cut_deep_values:
-            raise
+    data = text.encode(errors="replace")
+    if not nests_deeper_than(data, DEEPEST):
+        return (cut_deep_values and _list_of_raw_items(text)) or _json_documents(text)
     if not cut_deep_values:
         raise too_deep(name)
-    return _json_documents(cut_nesting(text.encode(errors="replace"), DEEPEST).decode())
+    return _json_documents(cut_nesting(data, DEEPEST).decode())
+
+
+def _list_of_raw_items(text: str) -> list[Any]:
+    """A dump's items are decoded later, each by its kind. So only what names them is decoded here, beside RAW."""
+    try:
+        fields = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
+        raws = msgspec.json.decode(fields.pop("items", b"0"), type=list[msgspec.Raw])
+        items: list[Any] = [{**_item.decode(raw), RAW: raw} for raw in raws]
+        document = {key: msgspec.json.decode(raw) for key, raw in fields.items()}
+    except (msgspec.DecodeError, UnicodeEncodeError):
+        return []
+    return [] if any(each["kind"].endswith(("List", "Snapshot")) for each in items) else [document | {"items": items}]
 
 
 def _json_documents(text: str) -> list[Any]:

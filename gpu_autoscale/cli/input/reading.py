@@ -2,12 +2,13 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 
+from gpu_autoscale.cli.input.documents import RAW
 from gpu_autoscale.cli.input.files import Object
 from gpu_autoscale.cli.input.limits import check_cluster_size
 from gpu_autoscale.codec import kinds, node_group_apis
@@ -29,9 +30,9 @@ def _identity(found: Object) -> tuple[str, str]:
     return str(meta.get("namespace")), str(meta.get("name") or id(found))
 
 
-def _encoded(found: Object) -> bytes:
+def _encoded(found: Mapping[Any, Any]) -> Json:
     try:
-        return msgspec.json.encode(found)
+        return found[RAW] if RAW in found else msgspec.json.encode(found)
     except UnicodeEncodeError:  # half of a surrogate pair: it stays escaped, and the object is set aside by name
         return json.dumps(found, default=str).encode()
 
@@ -93,7 +94,7 @@ class Reading:
         versions = (str(readable_part(raw).get("apiVersion")).rpartition("/")[2] for raw in raws)
         return next((each for each in versions if each in evidence.FLAVOR.versions), evidence.FLAVOR.versions[0])
 
-    def analyse(self, *, pod_states: bool = False, manifests: Sequence[Workload] | None = None) -> Analysis:
+    def analyse(self, *, manifests: Sequence[Workload] | None = None) -> Analysis:
         """`manifests` are workloads from files. Giving them means that the other objects are not applied yet either."""
         coverage = Coverage(
             frozenset(self.read),
@@ -106,7 +107,7 @@ class Reading:
             self.summary_trouble,
             self.management_kubeconfig,
         )
-        observed = evidence.evidence_of(self.objects, () if manifests is not None else self.read, pod_states=pod_states)
+        observed = evidence.evidence_of(self.objects, () if manifests is not None else self.read)
         if manifests:
             observed = msgspec.structs.replace(observed, workloads=tuple(manifests))
         planned = {

@@ -14,7 +14,7 @@ from gpu_autoscale.model.errors import UserError
 
 HEARTBEAT_SECONDS = 900  # a live cluster always has a timestamp younger than this
 _NEVER_READ = ("customresourcedefinitions", "machineconfigs", "apirequestcounts", "secrets", "clusterserviceversions")
-_PAST_TIMES = re.compile(rb'"(?:creationTimestamp|last\w+Time|lastTimestamp|renewTime)":"([-0-9T:]{19})[.0-9]*Z"')
+_PAST_TIMES = re.compile(rb'"(?:creationTimestamp|last\w+Time|lastTimestamp|renewTime)": ?"([-0-9T:]{19})[.0-9]*Z"')
 
 
 def read_saved(path: str) -> Reading:

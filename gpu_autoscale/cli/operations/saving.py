@@ -57,7 +57,7 @@ def write(path: Path, content: bytes) -> None:
 
 def bundle(snapshot: bytes, reading: Reading, oc: Oc, scaler_namespace: str) -> bytes:
     """What `oc` could not fetch is listed in the bundle, and does not stop it."""
-    analysis = reading.analyse(pod_states=True)
+    analysis = reading.analyse()
     pods = _pods_to_log(analysis, scaler_namespace)
     namespaces = {scaler_namespace, kinds.MACHINE_API, *(pod.namespace for pod in pods)}
     fetches: dict[str, Callable[[], str]] = {

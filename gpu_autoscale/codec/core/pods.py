@@ -4,9 +4,12 @@ A cluster has far more pods than anything else, so whatever replicas have in com
 """
 
 import re
+from collections.abc import Mapping
+from hashlib import blake2b
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from gpu_autoscale.codec.core import pod_failures
 from gpu_autoscale.codec.core.pod_requests import ContainerStatus, per_container, requests_of
@@ -23,7 +26,7 @@ from gpu_autoscale.codec.core.pod_spec import (
     tolerations,
 )
 from gpu_autoscale.codec.core.pod_start import start_times
-from gpu_autoscale.codec.gpu.pod_gpus import gpu_fraction, may_use_gpus_unseen, visible_devices
+from gpu_autoscale.codec.gpu.pod_gpus import devices_by_cdi, devices_by_variable, gpu_fraction, may_use_gpus_unseen
 from gpu_autoscale.codec.meta import (
     Json,
     LabelSelector,
@@ -39,6 +42,7 @@ from gpu_autoscale.codec.meta import (
     shared,
     shared_text,
 )
+from gpu_autoscale.model.base import FrozenMap
 from gpu_autoscale.model.errors import UserError
 from gpu_autoscale.model.health import KubeletFailure
 from gpu_autoscale.model.pods import (
@@ -72,6 +76,9 @@ _GANG_KEYS = {
     "jobset.sigs.k8s.io/jobset-name": "JobSet",
     "training.kubeflow.org/job-name": "PyTorchJob",
 }
+_ANY_GANG_KEY = frozenset((*_GANG_KEYS, f"{_LWS}name"))
+_MOST_COMMON_PARTS = 4096
+_common_parts: dict[bytes, tuple[Pod, bool]] = {}
 # OpenShift's Deployments whose emptyDir is scratch space. Their operator would undo a safe-to-evict annotation.
 # The image registry is not one of them: with emptyDir storage, the volume holds the cluster's images.
 _STATELESS_DEPLOYMENTS = {
@@ -133,9 +140,9 @@ def decode_pod(raw: Json) -> Pod:
     wire = _pod(raw)
     pod = _to_pod(wire)
     if pod.node and pod.owner and _NAMES_ITS_NODE.search(raw):
-        pod = msgspec.structs.replace(pod, pinned=True)
+        pod = replace(pod, pinned=True)
     if wire.status.phase == "Failed" and wire.status.reason:
-        return msgspec.structs.replace(pod, failure=_kubelet_failure(wire.status, pod.started or pod.created, raw))
+        return replace(pod, failure=_kubelet_failure(wire.status, pod.started or pod.created, raw))
     return pod
 
 
@@ -193,63 +200,90 @@ def _from_template(template: _Pod, namespace: str, name: str) -> Pod:
     )
     classes = tuple(v.ephemeral.volume_claim_template.spec.storage_class_name for v in spec.volumes if v.ephemeral)
     spec.volumes = [volume for volume in spec.volumes if not volume.ephemeral]
-    return msgspec.structs.replace(_to_pod(_Pod(meta, spec)), volume_classes=classes)
+    return replace(_to_pod(_Pod(meta, spec)), volume_classes=classes)
 
 
 def _to_pod(wire: _Pod) -> Pod:
     meta, spec, status = wire.metadata, wire.spec, wire.status
-    annotations, controller = meta.annotations, meta.controller
-    created = parse_time(meta.creation_timestamp)
-    needs = shared(_needs(wire, controller))
-    fraction, visible = gpu_fraction(annotations), visible_devices(spec, annotations)
-    return Pod(
+    controller, created = meta.controller, parse_time(meta.creation_timestamp)
+    common, asks_for_devices = _common_part(wire, controller)
+    pod = replace(
+        common,
         namespace=shared_text(meta.namespace),
         name=meta.name,
         uid=meta.uid,
         created=created,
         labels=labels_of(meta.labels),
         owner=shared(Owner(controller.kind, controller.name)) if controller else None,
-        needs=needs,
-        volume_claims=_volume_claims(wire),
+        volume_claims=_volume_claims(wire) if spec.volumes else (),
+        local_data=bool(spec.volumes) and _has_local_data(wire),
         device_claims=_device_claims(wire) if spec.resource_claims else (),
-        gpu_fraction=fraction,
-        visible_devices=visible,
-        may_use_gpus_unseen=may_use_gpus_unseen(spec),
-        as_daemon=annotations.get(_AS_DAEMON) == "true" and not (fraction or visible or _asks_for_devices(wire, needs)),
-        prefers_spread=prefers_spread(spec),
-        priority=spec.priority,
-        scale_up_delay=_scale_up_delay(annotations[_DELAY]) if _DELAY in annotations else 0,
-        preferred_nodes=() if spec.node_name else shared(preferred_nodes(spec.affinity.node_affinity)),
-        scheduler=shared_text(spec.scheduler_name or "default-scheduler"),
-        gates=tuple(gate.name for gate in spec.scheduling_gates),
-        gang=_gang(meta),
-        provisioning_request=annotations.get(_CONSUMES_REQUEST) or annotations.get(_OLD_CONSUMES_REQUEST, ""),
+        gang=None
+        if _ANY_GANG_KEY.isdisjoint(meta.labels) and _ANY_GANG_KEY.isdisjoint(meta.annotations)
+        else _gang(meta),
         node=shared_text(spec.node_name),
         nominated_node=status.nominated_node_name,
         unschedulable=None if spec.node_name else _unschedulable(status, created),
         started=parse_time(status.start_time),
-        start_times=_start_times(wire, needs),
-        ready=_asks_for_devices(wire, needs)
-        and any((each.type, each.status) == ("Ready", "True") for each in status.conditions),
+        start_times=_start_times(status) if asks_for_devices else None,
+        ready=asks_for_devices and any((each.type, each.status) == ("Ready", "True") for each in status.conditions),
         waiting=_waiting(status),
         finished=status.phase in ("Succeeded", "Failed"),
         deleting=bool(meta.deletion_timestamp),
+    )
+    return _with_annotations(pod, meta.annotations, asks_for_devices) if meta.annotations else pod
+
+
+def _with_annotations(pod: Pod, annotations: Mapping[str, str], asks_for_devices: bool) -> Pod:
+    fraction, visible = gpu_fraction(annotations), pod.visible_devices or devices_by_cdi(annotations)
+    return replace(
+        pod,
+        gpu_fraction=fraction,
+        visible_devices=visible,
+        as_daemon=annotations.get(_AS_DAEMON) == "true" and not (fraction or visible or asks_for_devices),
+        scale_up_delay=_scale_up_delay(annotations[_DELAY]) if _DELAY in annotations else 0,
+        provisioning_request=annotations.get(_CONSUMES_REQUEST) or annotations.get(_OLD_CONSUMES_REQUEST, ""),
         static="kubernetes.io/config.mirror" in annotations,
-        grace_seconds=spec.termination_grace_period_seconds,
-        local_data=_has_local_data(wire),
         safe_to_evict={"true": True, "false": False}.get(annotations.get(SAFE_TO_EVICT, "").lower()),
     )
 
 
-def _needs(wire: _Pod, controller: OwnerReference | None) -> Needs:
-    spec, status, labels = wire.spec, wire.status, wire.metadata.labels
-    resize_infeasible = any(
-        each.type == "PodResizePending" and each.reason == "Infeasible" for each in status.conditions
+def _common_part(wire: _Pod, controller: OwnerReference | None) -> tuple[Pod, bool]:
+    """What replicas have in common, worked out once, and whether they ask for devices."""
+    spec, status = replace(wire.spec, volumes=[], node_name=wire.spec.node_name and "bound"), wire.status
+    if spec.node_name and controller and controller.kind == "DaemonSet":  # its affinity only names its own node
+        spec.affinity = replace(spec.affinity, node_affinity=None)
+    by_labels = spec.affinity.pod_affinity or spec.affinity.pod_anti_affinity or spec.topology_spread_constraints
+    labels = wire.metadata.labels if by_labels else {}
+    statuses = status.container_statuses + status.init_container_statuses
+    infeasible = ("PodResizePending", "Infeasible") in [(each.type, each.reason) for each in status.conditions]
+    sizes = [(each.name, each.resources, each.allocated_resources) for each in statuses]
+    # A digest, because the spec holds environment values, which must not stay in memory.
+    key = blake2b(msgspec.json.encode((spec, labels, sizes, infeasible)), digest_size=16).digest()
+    if found := _common_parts.get(key):
+        return found
+    needs = shared(_needs(spec, labels, requests_of(spec, statuses, infeasible)))
+    common = Pod(
+        namespace="",
+        name="",
+        needs=needs,
+        visible_devices=devices_by_variable(spec),
+        may_use_gpus_unseen=may_use_gpus_unseen(spec),
+        prefers_spread=prefers_spread(spec),
+        priority=spec.priority,
+        preferred_nodes=() if spec.node_name else shared(preferred_nodes(spec.affinity.node_affinity)),
+        scheduler=shared_text(spec.scheduler_name or "default-scheduler"),
+        gates=tuple(gate.name for gate in spec.scheduling_gates),
+        grace_seconds=spec.termination_grace_period_seconds,
     )
-    requests = requests_of(spec, status.container_statuses + status.init_container_statuses, resize_infeasible)
+    if len(_common_parts) >= _MOST_COMMON_PARTS:
+        _common_parts.clear()
+    _common_parts[key] = found = common, bool(spec.resource_claims) or any("/" in name for name in needs.requests)
+    return found
+
+
+def _needs(spec: PodSpec, labels: Mapping[str, str], requests: FrozenMap[int]) -> Needs:
     affinity = spec.affinity.node_affinity
-    if spec.node_name and controller and controller.kind == "DaemonSet":
-        affinity = None  # it only names the pod's own node, and would stop the DaemonSet's pods from sharing one Needs
     return Needs(
         requests=requests,
         per_container=per_container(spec, requests),
@@ -312,15 +346,7 @@ def _waiting(status: _PodStatus) -> str:
     return ""
 
 
-def _asks_for_devices(wire: _Pod, needs: Needs) -> bool:
-    """Most pods do not, and how they start is not worth parsing."""
-    return bool(wire.spec.resource_claims) or any("/" in resource for resource in needs.requests)
-
-
-def _start_times(wire: _Pod, needs: Needs) -> PodStartTimes | None:
-    if not _asks_for_devices(wire, needs):
-        return None
-    status = wire.status
+def _start_times(status: _PodStatus) -> PodStartTimes | None:
     started = parse_time(status.start_time)
     return start_times(started, status.init_container_statuses, status.container_statuses, status.conditions)
 

@@ -1,6 +1,6 @@
 """The ways in which a pod gets a GPU that do not show in its requests or claims."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from gpu_autoscale.codec.core.pod_spec import PodSpec
 from gpu_autoscale.model.errors import UserError
@@ -16,7 +16,7 @@ FRACTION, FRACTION_MEMORY, FRACTION_DEVICES = "gpu-fraction", "gpu-memory", "gpu
 MAX_FRACTION_DEVICES = 1024
 
 
-def visible_devices(spec: PodSpec, annotations: Mapping[str, str]) -> str:
+def devices_by_variable(spec: PodSpec) -> str:
     """The vendor whose GPUs one of the pod's containers is given directly, or nothing."""
     for container in (*spec.containers, *spec.init_containers, *spec.ephemeral_containers):
         # If a variable is set twice, the later one counts.
@@ -25,9 +25,12 @@ def visible_devices(spec: PodSpec, annotations: Mapping[str, str]) -> str:
             # A value from a ConfigMap or Secret cannot be seen, so it may list devices.
             if variable.value_from or variable.value not in NO_DEVICES:
                 return VISIBLE_DEVICES[name]
-    if _lists_nvidia_gpus(value for key, value in annotations.items() if key.startswith(CDI_ANNOTATIONS)):
-        return "nvidia"
     return ""
+
+
+def devices_by_cdi(annotations: Mapping[str, str]) -> str:
+    listed = any(key.startswith(CDI_ANNOTATIONS) and "nvidia.com/gpu=" in value for key, value in annotations.items())
+    return "nvidia" if listed else ""
 
 
 def may_use_gpus_unseen(spec: PodSpec) -> bool:
@@ -35,10 +38,6 @@ def may_use_gpus_unseen(spec: PodSpec) -> bool:
     containers = (*spec.containers, *spec.init_containers, *spec.ephemeral_containers)
     privileged = any(each.security_context and each.security_context.privileged for each in containers)
     return privileged or "nvidia" in spec.runtime_class_name
-
-
-def _lists_nvidia_gpus(cdi_devices: Iterable[str]) -> bool:
-    return any("nvidia.com/gpu=" in devices for devices in cdi_devices)
 
 
 def gpu_fraction(annotations: Mapping[str, str]) -> GpuFraction | None:

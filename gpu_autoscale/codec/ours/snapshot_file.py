@@ -106,7 +106,7 @@ def _item(kind: Kind, found: Object, operator_configs: Collection[str]) -> Objec
             return None
         found = found | {"message": "its message is left out of snapshots"}
     item = _pruned(kind, found)
-    if nests_deeper_than(item, _DEEPEST):
+    if nests_deeper_than(msgspec.json.encode(item), _DEEPEST + 1):
         raise RecursionError
     return item
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from itertools import chain
 from typing import Any
 
@@ -10,7 +11,7 @@ from gpu_autoscale.codec.batch import kueue, kueue_config
 from gpu_autoscale.codec.kinds import Kind
 from gpu_autoscale.codec.meta import Json
 from gpu_autoscale.codec.plugin import autoscalers, reports, workload_kinds
-from gpu_autoscale.codec.plugin.pod_states import decode_pod_state
+from gpu_autoscale.codec.plugin.pod_states import PodStates
 from gpu_autoscale.codec.raw_json import readable_part
 from gpu_autoscale.codec.workloads.admission import shared_quotas
 from gpu_autoscale.model.evidence import Evidence
@@ -64,12 +65,17 @@ EVIDENCE_KINDS = tuple(
 
 def kind_of(found: Mapping[str, Any]) -> Kind | None:
     """The kind of an object from a file, or None for one that nothing reads."""
-    api_version, name = found["apiVersion"], str((found.get("metadata") or {}).get("name"))
+    name = str((found.get("metadata") or {}).get("name")) if found["kind"] == "ConfigMap" else ""
+    return _kind_of(found["apiVersion"], found["kind"], name) or node_group_apis.kind_of(found)
+
+
+@lru_cache(maxsize=1024)
+def _kind_of(api_version: str, kind_name: str, name: str) -> Kind | None:
     for kind in EVIDENCE_KINDS:
-        served = kind.name == found["kind"] and api_version in map(kind.api_version, kind.versions)
+        served = kind.name == kind_name and api_version in map(kind.api_version, kind.versions)
         if served and kind.field_selector in ("", f"metadata.name={name}"):
             return kind
-    return node_group_apis.kind_of(found) or kinds.kind_of(api_version, found["kind"], name)
+    return kinds.kind_of(api_version, kind_name, name)
 
 
 def unread_version(found: Mapping[str, Any]) -> str:
@@ -82,8 +88,8 @@ def unread_version(found: Mapping[str, Any]) -> str:
     return ""
 
 
-def evidence_of(objects: Objects, read: Collection[str] = (), *, pod_states: bool) -> Evidence:
-    """`read` has the resources listed. `pod_states` decodes every pod again, which not every command needs."""
+def evidence_of(objects: Objects, read: Collection[str] = ()) -> Evidence:
+    """`read` has the resources listed."""
 
     def each(kind: Kind, decode: Callable[[Json], Any] | None = None) -> Iterator[Any]:
         for raw in objects.get(kind, ()):
@@ -99,7 +105,7 @@ def evidence_of(objects: Objects, read: Collection[str] = (), *, pod_states: boo
     policies = [state for state in each(kinds.CLUSTER_POLICY, reports.decode_operator) if state.state != "ignored"]
     return Evidence(
         events=tuple(sorted(each(kinds.EVENT, reports.decode_event), key=lambda event: event.at)),
-        pod_states=dict(each(kinds.POD, decode_pod_state)) if pod_states else {},
+        pod_states=PodStates(objects.get(kinds.POD, ())),
         workloads=workload_kinds.workloads_in(objects, related),
         resource_quotas=tuple(dict.fromkeys(chain(each(workload_kinds.RESOURCE_QUOTA), *shared))),
         queues=Queues(

@@ -1,9 +1,15 @@
 """What the kubelet reports about a pod and its containers."""
 
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cache, cached_property
+
 import msgspec
 
 from gpu_autoscale.codec.core.pod_spec import Requirements
-from gpu_autoscale.codec.meta import Json, Wire, WireCondition, object_decoder, parse_time
+from gpu_autoscale.codec.meta import Json, Wire, WireCondition, decoder, object_decoder, parse_time
+from gpu_autoscale.codec.raw_json import UNDECODABLE
+from gpu_autoscale.model.errors import UserError
 from gpu_autoscale.model.evidence import (
     ContainerState,
     PodState,
@@ -49,14 +55,53 @@ class _KubeletPodStatus(Wire):
 _pod = object_decoder(_PodContainers, _KubeletPodStatus)
 
 
-def decode_pod_state(raw: Json) -> tuple[str, PodState]:
-    """Its namespace/name, and its state."""
+class _Name(Wire):
+    name: str = ""
+    namespace: str = ""
+
+
+class _Named(Wire):
+    metadata: _Name
+
+
+_named = decoder(_Named)
+
+
+class PodStates(Mapping[str, PodState]):
+    """By namespace/name. An answer needs few of them, so each is decoded when it is asked for."""
+
+    def __init__(self, pods: Sequence[Json]) -> None:
+        self._pods, self._decode = pods, cache(lambda key: _decode_pod_state(self._raw[key]))
+
+    @cached_property
+    def _raw(self) -> dict[str, Json]:
+        found = {}
+        for raw in self._pods:
+            with suppress(*UNDECODABLE):
+                meta = _named(raw).metadata
+                found[f"{meta.namespace}/{meta.name}"] = raw
+        return found
+
+    def __getitem__(self, key: str) -> PodState:
+        try:
+            return self._decode(key)
+        except (*UNDECODABLE, UserError):
+            return PodState()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._raw)
+
+    def __len__(self) -> int:
+        return len(self._raw)
+
+
+def _decode_pod_state(raw: Json) -> PodState:
     wire = _pod(raw)
     status = wire.status
     statuses = {each.name: each for each in (*status.init_container_statuses, *status.container_statuses)}
     true_conditions = {each.type: each for each in status.conditions if each.status == "True"}
     containers = (*wire.spec.init_containers, *wire.spec.containers)
-    return f"{wire.metadata.namespace}/{wire.metadata.name}", PodState(
+    return PodState(
         phase=status.phase,
         reason=status.reason,
         ready="Ready" in true_conditions,

@@ -1,6 +1,7 @@
 """Why none of the GPU nodes that exist takes a pod, by the planner's own rules of fit."""
 
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from gpu_autoscale.diagnose.advice import advice_on
@@ -15,7 +16,7 @@ from gpu_autoscale.model.reasons import Reason, misfits
 from gpu_autoscale.model.reasons.health import PROBLEMS, OutOfService
 from gpu_autoscale.model.reasons.misfits import amount_words
 from gpu_autoscale.model.text import count
-from gpu_autoscale.planner.fit import Fitter, PodRequirements, SimulatedNode
+from gpu_autoscale.planner.fit import PodRequirements, SimulatedNode
 
 _FAR = (
     misfits.NoSuchResource,
@@ -28,34 +29,77 @@ _FAR = (
 
 
 class NodeMisfit(NamedTuple):
-    host: SimulatedNode
+    hosts: Sequence[SimulatedNode]  # alike as far as this reason goes
     reason: Reason
     lasting: bool  # the pod would not fit even if the node were empty
 
+    @property
+    def host(self) -> SimulatedNode:
+        return self.hosts[0]
 
-def misfits_of(pod: Pod, analysis: Analysis, fitter: Fitter | None = None) -> list[NodeMisfit]:
+
+class Findings(NamedTuple):
+    diagnosis: Answer | None
+    evidence: tuple[str, ...]
+
+
+def findings_on(pod: Pod, analysis: Analysis) -> Findings:
+    """Worked out once for all pods that fit the same nodes."""
+    requirements = analysis.fitter.requirements_of(pod)
+    if not isinstance(requirements, PodRequirements):
+        return Findings(None, ())
+
+    def work_out() -> Findings:
+        found = list(_misfits_of(requirements, analysis))
+        return Findings(diagnosis(pod, found, analysis), (*evidence(found, analysis.now), *holders(found, analysis)))
+
+    return analysis.once((Findings, requirements.kind), work_out)
+
+
+def _misfits_of(requirements: PodRequirements, analysis: Analysis) -> Iterator[NodeMisfit]:
     """Why the pod does not fit each GPU node.
 
     A reason that would hold on the empty node is preferred: waiting frees a busy GPU, but adds no toleration.
     """
-    fitter = fitter or analysis.fitter
-    node_pods = {
-        node.name: [p for p in analysis.pods_by_node.get(node.name, ()) if p.part_of_node]
-        for node in analysis.gpu_nodes
-    }
-    emptied = Fitter(analysis.snapshot, node_pods, analysis.is_accelerator)
-    requirements, when_empty = fitter.requirements_of(pod), emptied.requirements_of(pod)
-    if not isinstance(requirements, PodRequirements) or not isinstance(when_empty, PodRequirements):
-        return []
-    found = []
-    for node in analysis.gpu_nodes:
-        host = fitter.existing_node(node)
-        if trouble := _trouble_in_the_way(node, emptied.check(when_empty, emptied.existing_node(node)), analysis):
-            found.append(NodeMisfit(host, trouble, lasting=True))
-        elif host.gpus and (reason := fitter.check(requirements, host)):
-            lasting = emptied.check(when_empty, emptied.existing_node(node))
-            found.append(NodeMisfit(host, _as_slices(lasting or reason), lasting is not None))
-    return found
+    fitter, emptied = analysis.fitter, analysis.fitter_without_work
+    when_empty = emptied.requirements_of(requirements.pod)
+    if not isinstance(when_empty, PodRequirements):
+        return
+    for hosts in _alike_for(requirements, analysis):
+        node = analysis.nodes[hosts[0].name]
+        lasting = emptied.check(when_empty, emptied.existing_node(node))
+        if trouble := _trouble_in_the_way(node, lasting, analysis):
+            yield NodeMisfit(hosts, trouble, lasting=True)
+        elif hosts[0].gpus and lasting:
+            yield NodeMisfit(hosts, _as_slices(lasting), lasting=True)
+        elif hosts[0].gpus:
+            reason = fitter.check(requirements, hosts[0])
+            if isinstance(reason, misfits.NoRoom) and reason.resource in requirements.accelerators:
+                yield NodeMisfit(hosts, reason, lasting=False)
+            else:  # they have the GPUs, and differ in all else that is free
+                found = ((host, fitter.check(requirements, host)) for host in hosts)
+                yield from (NodeMisfit([host], _as_slices(why), lasting=False) for host, why in found if why)
+
+
+def _alike_for(requirements: PodRequirements, analysis: Analysis) -> list[list[SimulatedNode]]:
+    """The GPU nodes, in groups with the same GPUs free that would treat the pod alike if they were empty."""
+    needs = requirements.pod.needs
+    selectors = [each for term in needs.node_affinity for each in term.labels]
+    keys = tuple(sorted({*needs.node_selector, *(each.key for each in selectors)}))
+    by_node = requirements.volumes or requirements.devices or requirements.fraction or requirements.topology
+    apart = bool(by_node or needs.host_ports or any(term.fields for term in needs.node_affinity))
+
+    def group() -> list[list[SimulatedNode]]:
+        groups = defaultdict(list)
+        for node in analysis.gpu_nodes:
+            host, empty = analysis.fitter.existing_node(node), analysis.fitter_without_work.existing_node(node)
+            alone = apart or node.taken_out_by or node.name in analysis.plan.unhealthy_nodes
+            gpus = tuple(host.free.get(name, 0) for name in host.accelerators)
+            state = (gpus, *empty.free.items(), *host.allocatable.items(), node.taints, node.cordoned)
+            groups[node.name if alone else (state, *map(node.labels.get, keys))].append(host)
+        return list(groups.values())
+
+    return analysis.once((_alike_for, keys, apart), group)
 
 
 def _trouble_in_the_way(node: Node, misfit_when_empty: Reason | None, analysis: Analysis) -> Reason | None:
@@ -97,12 +141,12 @@ def closeness(reason: Reason) -> int:
 
 
 def evidence(found: list[NodeMisfit], now: float) -> list[str]:
-    alike, lines = defaultdict(list), []
+    alike, lines = defaultdict[str, list[str]](list), []
     for each in sorted(found, key=lambda each: (each.lasting, -each.host.gpus_free)):
         if isinstance(each.reason, PROBLEMS):  # these name their node
             lines.append(sentence(each.reason.words(now)))
         else:
-            alike[each.reason.words(now)].append(each.host.name)
+            alike[each.reason.words(now)] += [host.name for host in each.hosts]
     lines += [
         sentence(f"{'node' if len(names) == 1 else 'nodes'} {listed(names, most=3)}: {words}")
         for words, names in alike.items()
@@ -122,22 +166,24 @@ def _no_room(pod: Pod, suitable: list[NodeMisfit], analysis: Analysis) -> Answer
     resource = next((name for name in requests if analysis.is_accelerator(name)), "")
     free = [max(0, each.host.free.get(resource, 0)) if resource else each.host.gpus_free for each in suitable]
     if roomy := [each for each, gpus in zip(suitable, free, strict=True) if gpus >= needed]:
-        host, reason, _ = roomy[0]
+        host, reason = roomy[0].host, roomy[0].reason
         message = f"Node {host.name} has the GPUs free, but {reason.words(analysis.now)}."
         crowded = act("Wait for a pod there to end, or ask for less. A taint keeps other work off GPU nodes.")
         return Answer(reason.code, message, crowded if isinstance(reason, misfits.NoRoom) else advice_on(reason))
-    if sum(free) >= needed:
+    in_all = sum(gpus * len(each.hosts) for each, gpus in zip(suitable, free, strict=True))
+    if in_all >= needed:
         message = (
-            f"{count(sum(free), 'GPU')} are free in total, but it needs {needed} on one node, and no node has more "
+            f"{count(in_all, 'GPU')} are free in total, but it needs {needed} on one node, and no node has more "
             f"than {max(free)} free."
         )
         return Answer(
             "GpusFragmented", message, either(f"Ask for {max(free)} in each pod, which fits now", "add a GPU node.")
         )
-    total, cpu = sum(each.host.gpus for each in suitable), max(each.host.free.get(CPU, 0) for each in suitable)
+    total = sum(each.host.gpus * len(each.hosts) for each in suitable)
+    cpu = max(host.free.get(CPU, 0) for each in suitable for host in each.hosts)
     left = "none is free"
-    if sum(free):
-        left = f"only {sum(free)} of {total} {'is' if sum(free) == 1 else 'are'} free"
+    if in_all:
+        left = f"only {in_all} of {total} {'is' if in_all == 1 else 'are'} free"
     message = f"The GPUs are taken: it needs {count(needed, 'GPU')}, and {left}."
     if cpu > 0 and cpu >= requests.get(CPU, 0):
         message += f" CPU is free ({amount_words(CPU, cpu)} on one node), but that does not help."
@@ -145,8 +191,11 @@ def _no_room(pod: Pod, suitable: list[NodeMisfit], analysis: Analysis) -> Answer
 
 
 def holders(found: list[NodeMisfit], analysis: Analysis) -> list[str]:
-    pods = [pod for each in found if not each.lasting for pod in analysis.pods_by_node.get(each.host.name, ())]
-    held = sorted(
-        ((gpus, pod.key) for pod in pods if (gpus := analysis.fitter.gpus_of(pod))), key=lambda pair: -pair[0]
-    )
-    return [f"The GPUs are held by {listed(f'{key} ({gpus})' for gpus, key in held)}."] if held else []
+    suitable = [each.hosts for each in found if not each.lasting]
+
+    def work_out() -> list[str]:
+        pods = [pod for hosts in suitable for host in hosts for pod in analysis.pods_by_node.get(host.name, ())]
+        held = sorted(((n, pod.key) for pod in pods if (n := analysis.fitter.gpus_of(pod))), key=lambda pair: -pair[0])
+        return [f"The GPUs are held by {listed(f'{key} ({gpus})' for gpus, key in held)}."] if held else []
+
+    return analysis.once((holders, *((hosts[0].name, len(hosts)) for hosts in suitable)), work_out)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -67,14 +68,13 @@ def why_waiting(verdict: Verdict, analysis: Analysis) -> Answer:
             evidence.append(answer.message)
             answer = obstacle
     elif verdict.is_demand and not isinstance(reason, pods.FitsNow):
-        found = existing_nodes.misfits_of(pod, analysis)
-        answer = _with_the_nodes(answer, verdict, existing_nodes.diagnosis(pod, found, analysis), analysis)
+        found = existing_nodes.findings_on(pod, analysis)
+        answer = _with_the_nodes(answer, verdict, found.diagnosis, analysis)
         if instead := _instead_of_waiting(verdict, analysis):
             evidence.append(answer.message)
             answer = instead
         evidence += [
-            *existing_nodes.evidence(found, analysis.now),
-            *existing_nodes.holders(found, analysis),
+            *found.evidence,
             *_rejections(verdict, analysis),
             *_affinity_partners(verdict, analysis),
         ]
@@ -100,13 +100,19 @@ def _obstacle_ahead(verdict: Verdict, analysis: Analysis) -> Answer | None:
     """Why the node that the pod is counted on will not come up, once it exists."""
     for _, each in analysis.node_group_reports:
         if each.name == verdict.node_group:
-            return operators.obstacle_for(analysis.node_groups[each.name], each.shape, analysis)
+            return analysis.once(
+                (_obstacle_ahead, each.name),
+                partial(operators.obstacle_for, analysis.node_groups[each.name], each.shape, analysis),
+            )
     return None
 
 
 def _with_the_nodes(answer: Answer, verdict: Verdict, nodes: Answer | None, analysis: Analysis) -> Answer:
     """Combines the plan's answer, which is about new nodes, with why no existing node takes the pod."""
-    if not verdict.node and (stuck := _stuck_node(verdict, analysis)):
+    may_be_stuck = not verdict.node and isinstance(
+        verdict.reason, pods.NoPools | pools.BackingOff | pools.PoolAtMaximum
+    )
+    if may_be_stuck and (stuck := analysis.once(_stuck_node, lambda: _stuck_node(analysis))):
         return stuck
     if nodes is None:
         if isinstance(verdict.reason, pods.NoPools) and not analysis.gpu_nodes:
@@ -127,10 +133,8 @@ def _with_the_nodes(answer: Answer, verdict: Verdict, nodes: Answer | None, anal
     return replace(answer, message=f"{answer.message} {nodes.message}") if busy else answer
 
 
-def _stuck_node(verdict: Verdict, analysis: Analysis) -> Answer | None:
+def _stuck_node(analysis: Analysis) -> Answer | None:
     """Where no node works at all, what keeps them from coming up is the cause, whatever else the plan ran into."""
-    if not isinstance(verdict.reason, pods.NoPools | pools.BackingOff | pools.PoolAtMaximum):
-        return None
     if any(analysis.stage_of(node) is Stage.USABLE for node in analysis.gpu_nodes):
         return None
     if not analysis.gpu_nodes and not analysis.pools and operators.nfd_is_missing(analysis):
@@ -211,7 +215,7 @@ def _rejections(verdict: Verdict, analysis: Analysis) -> list[str]:
 def _affinity_partners(verdict: Verdict, analysis: Analysis) -> Iterator[str]:
     pod = verdict.pod
     for term in pod.needs.affinity if isinstance(headline(verdict, analysis), misfits.AffinityUnmet) else ():
-        own = (each for each in analysis.snapshot.pods if each.namespace == pod.namespace and not each.finished)
+        own = (each for each in analysis.pods_by_namespace[pod.namespace] if not each.finished)
         partners = [e for e in own if e.node and term.selector is not None and selects(term.selector, e.labels)]
         if partners:
             yield f"The pods that its affinity selects: {listed(f'{e.name} on node {e.node}' for e in partners)}."

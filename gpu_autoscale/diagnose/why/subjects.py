@@ -80,20 +80,13 @@ def ask_about_all(namespace: str, analysis: Analysis) -> Explanations:
     if namespace:
         _require_pods(namespace, analysis)
     queues, items = analysis.evidence.queues, []
-    answers: dict[object, Answer] = {}  # an answer checks every node, so pods that are alike share one
     explained = set()
     for pod in sorted(analysis.snapshot.pods, key=lambda pod: (pod.created, pod.key)):
         if pod.node or pod.finished or namespace not in ("", pod.namespace):
             continue
         if not analysis.fitter.gpus_of(pod) and not any("gpu" in name.lower() for name in pod.needs.requests):
             continue
-        verdict = None if analysis.missing_rights else analysis.plan.verdicts.get(pod.key)
-        key: object = pod.key
-        if verdict and not pod.gates:
-            key = (pod.namespace, pod.owner, pod.needs, pod.volume_claims, pod.device_claims, repr(verdict.reason))
-        if key not in answers:
-            answers[key] = why_pod(pod, analysis)
-        items.append(_explanation("Pod", pod.namespace, pod.name, answers[key], analysis, []))
+        items.append(_explanation("Pod", pod.namespace, pod.name, why_pod(pod, analysis), analysis, []))
         if pod.gates and (work := waiting.work_of_pod(pod, queues)):
             explained.add((work.namespace, work.name))
     for work in sorted(queues.work, key=waiting.in_order):
@@ -135,7 +128,7 @@ def _explanation(
 def _answer(subject: Owner, namespace: str, analysis: Analysis) -> Answer:
     if subject.kind != "Pod":
         return why_workload(subject, namespace, analysis)
-    pod = next(each for each in analysis.snapshot.pods if (each.namespace, each.name) == (namespace, subject.name))
+    pod = next(each for each in analysis.pods_by_namespace[namespace] if each.name == subject.name)
     return why_pod(pod, analysis)
 
 

@@ -25,7 +25,7 @@ from gpu_autoscale.model.workloads import Workload, units_of
 def why_workload(owner: Owner, namespace: str, analysis: Analysis) -> Answer:
     ownership = Ownership(analysis)
     workload = ownership.workloads.get((namespace, owner))  # None where only its pods were seen
-    pods = [pod for pod in analysis.snapshot.pods if pod.namespace == namespace and owner in ownership.of_pod(pod)]
+    pods = [pod for pod in analysis.pods_by_namespace[namespace] if owner in ownership.of_pod(pod)]
     if workload and workload.outcome == "Complete":
         return Answer("Completed", "It has completed.", wait("Nothing."))
     if work := _unadmitted_work(owner, namespace, ownership, analysis):

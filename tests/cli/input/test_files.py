@@ -53,7 +53,7 @@ def test_files_as_people_save_them_read_like_clean_ones(tmp_path, content):
         ("a: &a [*a]", "expand to more than"),
         ("a: " + "[" * 5000, "nest"),
         ("[" * 200 + "]" * 200, "nested more than 100 deep"),
-        ("[" * 100_000, "nested too deeply"),
+        ("[" * 100_000, "nested more than 100 deep"),
         ("", "holds no Kubernetes objects"),
         ("kind: Pod", "no apiVersion"),
         ("apiVersion: v1", "no kind"),

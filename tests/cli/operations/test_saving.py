@@ -92,7 +92,7 @@ def test_a_snapshot_holds_nothing_private_and_reads_as_the_cluster_did(world, tm
     assert world.run("snapshot", saved, *flags).status == 0
     assert SECRET in world.save().read_text()
     assert SECRET not in saved.read_text()
-    before, after = (read_saved(str(path)).analyse(pod_states=True) for path in (world.save(), saved))
+    before, after = (read_saved(str(path)).analyse() for path in (world.save(), saved))
     assert before.snapshot.gpu_stack.mig_layouts
     assert not before.snapshot.unreadable
     assert [event.reason for event in after.evidence.events] == ["Unhealthy", "FailedMount"]
