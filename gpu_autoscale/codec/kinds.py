@@ -5,7 +5,16 @@ from typing import Any
 from urllib.parse import quote
 
 from gpu_autoscale.codec.batch import gangs, job_retries, provisioning_requests
-from gpu_autoscale.codec.core import config_maps, devices, kubelet_configs, namespaces, nodes, pods, storage
+from gpu_autoscale.codec.core import (
+    config_maps,
+    devices,
+    kubelet_configs,
+    namespaces,
+    nodes,
+    pods,
+    priority_classes,
+    storage,
+)
 from gpu_autoscale.codec.gpu import operator
 from gpu_autoscale.codec.machine_api import machines
 from gpu_autoscale.codec.meta import Json
@@ -96,6 +105,9 @@ OPERATOR_CONFIG = Kind("ConfigMap", "", _V1, "configmaps", config_maps.decode_co
 KUBELET_CONFIG = _optional(
     "KubeletConfig", "machineconfiguration.openshift.io", "v1", "kubeletconfigs", kubelet_configs.decode_kubelet_config
 )
+PRIORITY_CLASS = _optional(
+    "PriorityClass", "scheduling.k8s.io", "v1", "priorityclasses", priority_classes.decode_priority_class
+)
 
 GANGS = (
     _optional("PodGroup", "scheduling.x-k8s.io", "v1alpha1", "podgroups", gangs.decode_coscheduling_group),
@@ -124,6 +136,7 @@ KINDS = (
     NAMESPACE,
     DAEMON_SET,
     POD_TEMPLATE,
+    PRIORITY_CLASS,
     BUDGET,
     JOB,
     VOLUME_CLAIM,

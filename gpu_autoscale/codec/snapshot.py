@@ -82,6 +82,7 @@ def assemble(decoded: Decoded, policy: Policy, memory: Memory) -> Snapshot:
         devices=assemble_devices(*dra, declared_drivers=drivers),
         gangs=[gang for kind in kinds.GANGS for gang in of(kind)],
         provisioning_requests=of(kinds.PROVISIONING_REQUEST),
+        priorities=dict(of(kinds.PRIORITY_CLASS)),
         pod_templates=of(kinds.POD_TEMPLATE),
         unreadable=list(dict.fromkeys(unreadable)),  # a failed pod can be in two lists
         policy=policy,

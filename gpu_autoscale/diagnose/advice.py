@@ -183,7 +183,7 @@ def _failed_machines_stay(reason: machines.FailedMachinesStay) -> Advice:
 
 _BY_REASONS: dict[tuple[type[Reason], ...], Advice | Callable[[Any], Advice]] = {
     (Withheld,): _withheld,
-    (pods.FitsNow, pods.Nominated): wait("Wait a moment. Do not add a node."),
+    (pods.FitsNow, pods.FitsOnceFreed, pods.Nominated): wait("Wait a moment. Do not add a node."),
     (pods.NodeOnItsWay,): wait("Do not add a node. This one has room for the pod, which will start by itself."),
     (pods.NeedsNewNode, pods.TriggeredScaleUp): wait("Do not add a node. The scaler is adding one."),
     (pods.ScaleUpAdvised, pods.LearningDevices, pods.GangDoesNotFit): lambda r: advice_on(r.because),
@@ -222,6 +222,10 @@ _BY_REASONS: dict[tuple[type[Reason], ...], Advice | Callable[[Any], Advice]] = 
     (pods.ScaleUpDelayed,): wait("Wait, or take that annotation off the pod."),
     (pods.NotYetJudged,): lambda r: wait(f"Wait a moment. If this lasts, scheduler {r.scheduler} may not be running."),
     (pods.TooManyPods,): act("Correct its count, or split the work."),
+    (pods.NoDomainHolds,): lambda r: either(
+        "Require a wider topology level, or only prefer this one",
+        f"give the pool's nodes {r.key} in their template or in spec.node.labels, with room enough under one value.",
+    ),
     (pods.GangIncomplete,): act("Find out why the rest of its pods are missing or held back."),
     (misfits.NoSuchResource,): _no_such_resource,
     (misfits.NoRoom,): _no_room,

@@ -7,7 +7,6 @@ from gpu_autoscale.codec.plugin import evidence
 from gpu_autoscale.diagnose import units
 from gpu_autoscale.diagnose.analysis import Analysis
 from gpu_autoscale.diagnose.kueue import waiting as queues
-from gpu_autoscale.diagnose.kueue.admission import KueueRules
 from gpu_autoscale.diagnose.units import Unit
 from gpu_autoscale.diagnose.why.pending import headline, words
 from gpu_autoscale.diagnose.why.pods import why_pod
@@ -31,7 +30,7 @@ def waiting_rows(analysis: Analysis) -> Iterator[WaitingRow]:
     """A pod that Kueue gates is listed once, as queued."""
     pods = [pod for pod in analysis.snapshot.pods if not pod.node and not pod.finished and analysis.fitter.gpus_of(pod)]
     for pod in sorted(pods, key=lambda pod: (pod.created, pod.key)):
-        work = queues.work_of_pod(pod, analysis.evidence.queues) if pod.gates else None
+        work = queues.work_of_pod(pod, analysis) if pod.gates else None
         if work and work.waiting:
             continue
         verdict = None if analysis.missing_rights else analysis.plan.verdicts.get(pod.key)
@@ -55,19 +54,18 @@ def waiting_rows(analysis: Analysis) -> Iterator[WaitingRow]:
 def queued_rows(analysis: Analysis) -> Iterator[WaitingRow]:
     known = analysis.evidence.queues
     places: Counter[str] = Counter()
-    rules = KueueRules(analysis)
     scope = "" if analysis.saw(evidence.QUEUED_WORK) else " of this project's"
     for work in sorted(known.work, key=queues.in_order):
         if not work.waiting:
             continue
         queue = known.cluster_queue_of(work)
-        if work.reserved_in:
-            reason, message = "WaitsForAdmissionCheck", "has quota, and waits for an admission check"
-        elif obstacle := rules.never_admits(work):
-            reason, message = obstacle.reason, obstacle.message
-        else:
+        answer = queues.explain(work, analysis)
+        reason, message = answer.reason, answer.message
+        if reason == "WaitsForAdmissionCheck" and not answer.advice.needed:
+            message = "has quota, and waits for an admission check"
+        elif reason in ("WaitsForQuota", "WaitsInLine"):
             places[queue] += 1
-            reason, message = "WaitsForQuota", f"number {places[queue]} in line{scope}"
+            message = f"number {places[queue]} in line{scope}"
         if gpus := queues.gpus_in(work.requests, analysis):
             yield WaitingRow(
                 namespace=work.namespace,

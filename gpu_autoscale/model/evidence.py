@@ -41,7 +41,6 @@ class PodState(Frozen, frozen=True, kw_only=True):
     ready: bool = False
     ready_changed_at: float = 0
     placed_at: float = 0
-    gone_by: float = 0  # the end of its grace period, if it is being deleted
     containers: tuple[ContainerState, ...] = ()
 
 
@@ -110,5 +109,4 @@ class Evidence(Frozen, frozen=True, kw_only=True):
     autoscaler_targets: tuple[str, ...] = ()  # the MachineSets that MachineAutoscalers name, present or not
     vertical_autoscalers: tuple[VerticalAutoscaler, ...] = ()
     operator: OperatorState | None = None
-    priorities: Mapping[str, int] = EMPTY  # by PriorityClass
     knative_deadline: float | None = None

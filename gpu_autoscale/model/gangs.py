@@ -39,6 +39,9 @@ class ProvisioningRequest(Frozen, frozen=True, kw_only=True):
     created: float = 0
     provisioning_class: str
     pod_sets: tuple[PodSet, ...]
+    no_retry: bool = False
+    processor: str = ""  # the name of the only scaler that may answer it
+    valid_for: float | None = None  # seconds from its creation
     conditions: tuple[Condition, ...] = ()
 
     def true_since(self, condition_type: str) -> float | None:

@@ -113,6 +113,8 @@ class Pod(Frozen, frozen=True, kw_only=True):
     visible_devices: str = ""  # the vendor whose GPUs it gets through NVIDIA_VISIBLE_DEVICES or the like
     validates_gpus: bool = False  # one of the GPU Operator's validators, in that operator's namespace
     priority: int = 0
+    priority_class: str = ""  # only of a template: a pod has its priority already
+    required_topology: str = ""  # the node label that the pods of its pod set must share
     scale_up_delay: float = 0  # seconds from its creation in which it asks that no node be added for it
     preferred_nodes: tuple[tuple[int, Selector], ...] = ()  # each with its weight; only of a pod that has no node
     scheduler: str = DEFAULT_SCHEDULER
@@ -129,6 +131,7 @@ class Pod(Frozen, frozen=True, kw_only=True):
     finished: bool = False
     failure: KubeletFailure | None = None  # set if the kubelet failed it, and not one of its own containers
     deleting: bool = False
+    gone_by: float = 0  # the end of its grace period, if it is being deleted
     static: bool = False
     local_data: bool = False  # hostPath, or emptyDir on disk, that no annotation gives up
     safe_to_evict: bool | None = None

@@ -9,7 +9,7 @@ from gpu_autoscale.model.pods import Owner, Toleration
 from gpu_autoscale.model.selectors import Selector
 from gpu_autoscale.model.workloads import Part
 
-QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+QUEUE_LABEL, PRIORITY_LABEL = "kueue.x-k8s.io/queue-name", "kueue.x-k8s.io/priority-class"
 
 
 class Flavor(Frozen, frozen=True, kw_only=True):
@@ -40,7 +40,25 @@ class ClusterQueue(Frozen, frozen=True, kw_only=True):
     stopped: bool = False  # by its stopPolicy
     namespace_selector: Selector | None = None
     strict_order: bool = False  # StrictFIFO: nothing passes a workload that cannot be admitted
+    preempts_own: bool = False
+    reclaims: bool = False  # it preempts other queues of its cohort
+    avoids_borrowing: bool = False  # it would rather take a later flavor
     checks: FrozenMap[tuple[str, ...]] = EMPTY  # each admission check, and its flavors; none means all
+
+
+class AdmissionCheck(Frozen, frozen=True):
+    name: str
+    controller: str
+    config: str = ""
+
+
+class RequestConfig(Frozen, frozen=True):
+    """A ProvisioningRequestConfig."""
+
+    provisioning_class: str
+    resources: tuple[str, ...] = ()  # work that asks for none of them passes at once; none means all
+    no_retry: bool = False
+    processor: str = ""
 
 
 class Cohort(Frozen, frozen=True, kw_only=True):
@@ -85,6 +103,11 @@ class QueuedWork(Frozen, frozen=True, kw_only=True):
     active: bool = True
     finished: bool = False
     message: str = ""  # Kueue's message on why it has no quota
+    flavors: tuple[str, ...] = ()  # those that it was given
+    reserved_at: float = 0
+    lacks_topology: bool = False  # it has quota, and Kueue has yet to find nodes for it
+    requeue_at: float = 0  # the end of its backoff
+    evicted_because: str = ""
     pending_checks: FrozenMap[str] = EMPTY  # admission checks that are not ready, with their messages
 
     @property
@@ -97,10 +120,17 @@ class Queues(Frozen, frozen=True, kw_only=True):
     cluster_queues: Mapping[str, ClusterQueue] = EMPTY
     cohorts: Mapping[str, Cohort] = EMPTY  # a cohort with no quota or parent needs no object
     local_queues: Mapping[str, LocalQueue] = EMPTY  # by namespace/name
-    check_controllers: Mapping[str, str] = EMPTY  # by AdmissionCheck
+    checks: Mapping[str, AdmissionCheck] = EMPTY
+    request_configs: Mapping[str, RequestConfig] = EMPTY
+    topologies: Mapping[str, tuple[str, ...]] = EMPTY  # the node labels of each one's levels
+    priorities: Mapping[str, int] = EMPTY  # by WorkloadPriorityClass
     work: tuple[QueuedWork, ...] = ()
     config: KueueConfig | None = None
 
     def cluster_queue_of(self, work: QueuedWork) -> str:
         local = self.local_queues.get(f"{work.namespace}/{work.queue}")
         return work.reserved_in or (local.cluster_queue if local else "")
+
+    @property
+    def in_use(self) -> bool:
+        return bool(self.local_queues or self.cluster_queues or self.flavors or self.work)

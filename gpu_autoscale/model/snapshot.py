@@ -49,6 +49,7 @@ class Snapshot(Frozen, frozen=True, kw_only=True):
     gangs: Sequence[Gang] = ()
     provisioning_requests: Sequence[ProvisioningRequest] = ()
     pod_templates: Sequence[Pod] = ()
+    priorities: Mapping[str, int] = EMPTY  # by PriorityClass
     unreadable: Sequence[Unreadable] = ()
     unavailable: Sequence[UnavailableApi] = ()
     policy: Policy = Policy()

@@ -59,6 +59,7 @@ class PublicMachine(Public, frozen=True, kw_only=True):
     health: PublicHealth | None = None  # None unless its node is unhealthy
     health_code: str = ""  # these two are as `status` gives them
     takes_pods: bool = True
+    being_freed: bool = False  # the planner counts on GPUs that a terminating pod still holds
     few_attachments: bool = False  # it is near its limit of attached volumes
     supply: bool = True  # the planner counts pods on it
     exact: bool = True  # nothing that is left out here bears on that

@@ -26,14 +26,13 @@ class Part(Frozen, frozen=True, kw_only=True):
     gang: str = ""  # the parts that share this name are of no use unless all of their pods run
     gang_replicas: int = 1  # how many such gangs there are; `count` is the total over all of them
     containers: tuple[Container, ...] = ()  # as they were written
-    priority_class: str = ""
     limits: FrozenMap[int] = EMPTY  # of one pod
     unset: frozenset[str] = frozenset()  # what some container leaves out, such as limits.cpu
     best_effort: bool = False  # its QoS class
     has_deadline: bool = False  # activeDeadlineSeconds
     rejected: str = ""  # why a LimitRange or a RuntimeClass would reject the pod
     wants_topology: bool = False  # it asks for Kueue's topology-aware scheduling
-    required_topology: str = ""  # the node label that all its pods must share
+    min_count: int | None = None  # the fewest of its pods that Kueue may admit
 
 
 class Workload(Frozen, frozen=True, kw_only=True):

@@ -21,7 +21,7 @@ def command(source: options.ReadOptions, output: str | None, files: tuple[str, .
     from gpu_autoscale.cli.input.cluster import read
     from gpu_autoscale.cli.input.manifests import Manifests
     from gpu_autoscale.cli.views.fit import show
-    from gpu_autoscale.codec.plugin.evidence import KUEUE, PRIORITY_CLASS
+    from gpu_autoscale.codec.plugin.evidence import KUEUE
     from gpu_autoscale.codec.workloads.kinds import WORKLOAD_KINDS
     from gpu_autoscale.diagnose.fit.placement import fit
     from gpu_autoscale.diagnose.fit.report import FitReport, FitVerdict
@@ -39,9 +39,7 @@ def command(source: options.ReadOptions, output: str | None, files: tuple[str, .
         names = ", ".join(dict.fromkeys(kind.name for kind in WORKLOAD_KINDS if kind.name != "Service"))
         cure = f"`fit` takes: {names}, Knative Service, and anything else with a pod template."
         raise UserError(f"There is no workload in {', '.join(files)}.", cure)
-    reading = read(
-        source, (*KUEUE, PRIORITY_CLASS, *objects.kinds_to_read()), namespaces=objects.namespaces, summary=True
-    )
+    reading = read(source, (*KUEUE, *objects.kinds_to_read()), namespaces=objects.namespaces, summary=True)
     namespace = source.namespace or reading.namespace or "default"
     reading.apply(objects.companions(namespace))
     analysis = reading.analyse()

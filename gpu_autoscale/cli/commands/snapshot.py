@@ -25,7 +25,7 @@ def command(source: options.ReadOptions, output: str | None, file: str | None, b
     from gpu_autoscale.cli.output import note, say
     from gpu_autoscale.cluster.oc import Oc
     from gpu_autoscale.codec.plugin import workload_kinds
-    from gpu_autoscale.codec.plugin.evidence import KUEUE, PRIORITY_CLASS, SETUP
+    from gpu_autoscale.codec.plugin.evidence import KUEUE, SETUP
     from gpu_autoscale.model.errors import UserError
 
     if bundle and source.snapshot:
@@ -34,7 +34,7 @@ def command(source: options.ReadOptions, output: str | None, file: str | None, b
         raise UserError(f"{file} exists.", "Give another name, or --force.")
     reading = read(
         source._replace(all_namespaces=True),
-        (*KUEUE, *SETUP, *workload_kinds.ALL, PRIORITY_CLASS),
+        (*KUEUE, *SETUP, *workload_kinds.ALL),
         history=True,
         discover=True,
     )

@@ -34,11 +34,8 @@ _COMPANIONS = (
     *workload_kinds.RELATED,
     workload_kinds.CLUSTER_QUOTA,
     kinds.DEVICE_CLASS,
-    evidence.PRIORITY_CLASS,
-    evidence.FLAVOR,
-    evidence.CLUSTER_QUEUE,
-    evidence.COHORT,
-    evidence.ADMISSION_CHECK,
+    kinds.PRIORITY_CLASS,
+    *evidence.KUEUE_SETUP,
 )
 
 

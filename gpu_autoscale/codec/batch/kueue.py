@@ -23,10 +23,18 @@ from gpu_autoscale.model.base import FrozenMap
 from gpu_autoscale.model.nodes import Taint
 from gpu_autoscale.model.pods import Owner, Toleration
 from gpu_autoscale.model.quantities import parse_amount
-from gpu_autoscale.model.queues import ClusterQueue, Cohort, Flavor, LocalQueue, QueuedWork, Quota
+from gpu_autoscale.model.queues import (
+    AdmissionCheck,
+    ClusterQueue,
+    Cohort,
+    Flavor,
+    LocalQueue,
+    QueuedWork,
+    Quota,
+    RequestConfig,
+)
 from gpu_autoscale.model.workloads import Part
 
-_REQUIRED_TOPOLOGY = "kueue.x-k8s.io/podset-required-topology"
 _TOPOLOGY_ANNOTATIONS = tuple(
     f"kueue.x-k8s.io/podset-{kind}-topology" for kind in ("required", "preferred", "unconstrained", "slice-required")
 )
@@ -87,7 +95,7 @@ class _CheckStrategy(Wire):
 
 
 class _QueueSpec(Wire):
-    """Of a ClusterQueue, a LocalQueue, a Cohort or an AdmissionCheck."""
+    """Of a ClusterQueue, a LocalQueue, or one of the small kinds that they refer to."""
 
     cohort: str = ""  # v1beta1
     cohort_name: str = ""
@@ -101,6 +109,12 @@ class _QueueSpec(Wire):
     parent: str = ""  # v1alpha1
     parent_name: str = ""
     controller_name: str = ""
+    preemption: dict[str, Any] = {}
+    flavor_fungibility: dict[str, str] = {}
+    parameters: dict[str, str] = {}
+    provisioning_class_name: str = ""
+    managed_resources: tuple[str, ...] = ()
+    levels: list[dict[str, str]] = []
 
 
 class _QueueStatus(Wire):
@@ -132,6 +146,9 @@ def decode_cluster_queue(raw: Json) -> ClusterQueue:
         stopped=stopped,
         namespace_selector=selector_of(spec.namespace_selector),
         strict_order=spec.queueing_strategy == "StrictFIFO",
+        preempts_own=spec.preemption.get("withinClusterQueue", "Never") != "Never",
+        reclaims=spec.preemption.get("reclaimWithinCohort", "Never") != "Never",
+        avoids_borrowing=spec.flavor_fungibility.get("whenCanBorrow") == "TryNextFlavor",
         checks=FrozenMap({rule.name: tuple(rule.on_flavors) for rule in rules}),
     )
 
@@ -166,15 +183,25 @@ def decode_local_queue(raw: Json) -> tuple[str, LocalQueue]:
     return f"{wire.metadata.namespace}/{wire.metadata.name}", queue
 
 
-def decode_admission_check(raw: Json) -> tuple[str, str]:
-    """Its name, and its controller's."""
+def decode_admission_check(raw: Json) -> AdmissionCheck:
     wire = _queue(raw)
-    return wire.metadata.name, wire.spec.controller_name
+    return AdmissionCheck(wire.metadata.name, wire.spec.controller_name, wire.spec.parameters.get("name", ""))
 
 
-def topology_request(annotations: dict[str, Any]) -> tuple[bool, str]:
-    """Whether a pod template asks for topology-aware scheduling, and the node label that its pods must share."""
-    return any(key in annotations for key in _TOPOLOGY_ANNOTATIONS), str(annotations.get(_REQUIRED_TOPOLOGY, ""))
+def decode_request_config(raw: Json) -> tuple[str, RequestConfig]:
+    wire = _queue(raw)
+    spec, given = wire.spec, wire.spec.parameters
+    no_retry, processor = given.get("noRetry") == "true", given.get("processorInstance", "")
+    return wire.metadata.name, RequestConfig(spec.provisioning_class_name, spec.managed_resources, no_retry, processor)
+
+
+def decode_topology(raw: Json) -> tuple[str, tuple[str, ...]]:
+    wire = _queue(raw)
+    return wire.metadata.name, tuple(level["nodeLabel"] for level in wire.spec.levels)
+
+
+def wants_topology(annotations: dict[str, Any]) -> bool:
+    return any(key in annotations for key in _TOPOLOGY_ANNOTATIONS)
 
 
 class _TopologyRequest(Wire):
@@ -200,6 +227,8 @@ class _WorkloadSpec(Wire):
 
 class _PodSetAssignment(Wire):
     resource_usage: Quantities = {}
+    flavors: dict[str, str] = {}
+    delayed_topology_request: str = ""
 
 
 class _Admission(Wire):
@@ -217,6 +246,7 @@ class _WorkloadStatus(Wire):
     admission: _Admission = msgspec.field(default_factory=_Admission)
     conditions: list[WireCondition] = []
     admission_checks: list[_AdmissionCheckState] = []
+    requeue_state: dict[str, Any] = {}
 
 
 class _KueueWorkload(Wire):
@@ -232,7 +262,8 @@ def decode_queued_work(raw: Json) -> QueuedWork:
     wire = _workload(raw)
     meta, status = wire.metadata, wire.status
     true_conditions = {each.type: each for each in status.conditions if each.status == "True"}
-    evicted = true_conditions.get("Evicted")
+    evicted, reserved = true_conditions.get("Evicted"), true_conditions.get("QuotaReserved")
+    assigned = status.admission.pod_set_assignments
     # Kueue sends work that timed out waiting for its pods to the back of the queue.
     requeued = evicted.last_transition_time if evicted and evicted.reason == "PodsReadyTimeout" else ""
     quota_messages = (
@@ -252,17 +283,22 @@ def decode_queued_work(raw: Json) -> QueuedWork:
         active=wire.spec.active,
         finished="Finished" in true_conditions,
         message=next(quota_messages, ""),
+        flavors=tuple(dict.fromkeys(flavor for each in assigned for flavor in each.flavors.values())),
+        reserved_at=parse_time(reserved.last_transition_time) if reserved else 0,
+        lacks_topology=any(each.delayed_topology_request == "Pending" for each in assigned),
+        requeue_at=parse_time(status.requeue_state.get("requeueAt")),
+        evicted_because=evicted.message if evicted else "",
         pending_checks=FrozenMap({c.name: c.message for c in status.admission_checks if c.state != "Ready"}),
     )
 
 
 def _part(pod_set: _WorkloadPodSet, meta: ObjectMeta) -> Part:
     """With the fewest pods that Kueue may admit."""
+    pod = pod_from_template(pod_set.template, meta.namespace, meta.name)
     return Part(
-        pod=pod_from_template(pod_set.template, meta.namespace, meta.name),
+        pod=msgspec.structs.replace(pod, required_topology=pod_set.topology_request.required),
         count=pod_set.min_count or pod_set.count,
         wants_topology=pod_set.topology_request != _TopologyRequest(),
-        required_topology=pod_set.topology_request.required,
     )
 
 

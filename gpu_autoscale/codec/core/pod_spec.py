@@ -160,6 +160,7 @@ class PodSpec(Wire):
     volumes: list[PodVolume] = []
     resource_claims: list[PodClaim] = []
     priority: int = 0
+    priority_class_name: str = ""
     termination_grace_period_seconds: int = 30
     runtime_class_name: str = ""
     scheduler_name: str = ""

@@ -60,6 +60,7 @@ from gpu_autoscale.model.quantities import parse_duration
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 _CONSUMES_REQUEST = "autoscaling.x-k8s.io/consume-provisioning-request"
 _OLD_CONSUMES_REQUEST = "cluster-autoscaler.kubernetes.io/consume-provisioning-request"
+REQUIRED_TOPOLOGY, _LONGEST_LABEL_KEY = "kueue.x-k8s.io/podset-required-topology", 317
 _DELAY = "cluster-autoscaler.kubernetes.io/pod-scale-up-delay"
 _AS_DAEMON = "cluster-autoscaler.kubernetes.io/daemonset-pod"
 # In managedFields, which are slow to decode. Whoever created the pod set nodeName: a binding is not recorded there.
@@ -200,7 +201,7 @@ def _from_template(template: _Pod, namespace: str, name: str) -> Pod:
     )
     classes = tuple(v.ephemeral.volume_claim_template.spec.storage_class_name for v in spec.volumes if v.ephemeral)
     spec.volumes = [volume for volume in spec.volumes if not volume.ephemeral]
-    return replace(_to_pod(_Pod(meta, spec)), volume_classes=classes)
+    return replace(_to_pod(_Pod(meta, spec)), volume_classes=classes, priority_class=spec.priority_class_name)
 
 
 def _to_pod(wire: _Pod) -> Pod:
@@ -230,6 +231,7 @@ def _to_pod(wire: _Pod) -> Pod:
         waiting=_waiting(status),
         finished=status.phase in ("Succeeded", "Failed"),
         deleting=bool(meta.deletion_timestamp),
+        gone_by=parse_time(meta.deletion_timestamp),
     )
     return _with_annotations(pod, meta.annotations, asks_for_devices) if meta.annotations else pod
 
@@ -243,6 +245,7 @@ def _with_annotations(pod: Pod, annotations: Mapping[str, str], asks_for_devices
         as_daemon=annotations.get(_AS_DAEMON) == "true" and not (fraction or visible or asks_for_devices),
         scale_up_delay=_scale_up_delay(annotations[_DELAY]) if _DELAY in annotations else 0,
         provisioning_request=annotations.get(_CONSUMES_REQUEST) or annotations.get(_OLD_CONSUMES_REQUEST, ""),
+        required_topology=annotations.get(REQUIRED_TOPOLOGY, "")[:_LONGEST_LABEL_KEY],
         static="kubernetes.io/config.mirror" in annotations,
         safe_to_evict={"true": True, "false": False}.get(annotations.get(SAFE_TO_EVICT, "").lower()),
     )

@@ -121,6 +121,7 @@ _MACHINE_SPEC = _fields("taints authoritativeAPI providerID", metadata=_META, pr
 _OPERAND = _fields("enabled", config=_fields("name default"), serviceMonitor=_fields("enabled"))
 _DEVICE_REQUESTS = {"devices": _fields("requests constraints")}
 _MANAGED_META = _META | {"managedFields": _fields("manager operation time", fieldsV1={"f:spec": {"f:replicas": {}}})}
+_REQUEST_PARAMETERS = _fields("noRetry processorInstance ValidUntilSeconds")
 _SHARED_QUOTA = {"spec": _fields("quota"), "status": _fields("total", namespaces=_fields("namespace"))}
 KEPT: dict[str, Object] = {
     "Pod": {
@@ -195,12 +196,22 @@ KEPT: dict[str, Object] = {
         "spec": _WORKLOAD | _fields("backoffLimit backoffLimitPerIndex podFailurePolicy activeDeadlineSeconds"),
         "status": _fields("failed succeeded uncountedTerminatedPods", conditions=_CONDITIONS),
     },
-    "ProvisioningRequest": {"spec": _fields("provisioningClassName podSets"), "status": {"conditions": _CONDITIONS}},
+    "ProvisioningRequest": {
+        "spec": _fields("provisioningClassName podSets", parameters=_REQUEST_PARAMETERS),
+        "status": {"conditions": _CONDITIONS},
+    },
+    "ProvisioningRequestConfig": {
+        "spec": _fields("provisioningClassName managedResources", parameters=_REQUEST_PARAMETERS)
+    },
+    "Topology": {"spec": _fields("levels")},
+    "WorkloadPriorityClass": _fields("value"),
     "Workload": {
         "spec": _fields(
             "queueName priority active", podSets=_fields("name count minCount topologyRequest", template=_TEMPLATE)
         ),
-        "status": _fields("admission", conditions=_CONDITIONS, admissionChecks=_fields("name state message")),
+        "status": _fields(
+            "admission requeueState", conditions=_CONDITIONS, admissionChecks=_fields("name state message")
+        ),
     },
     "VerticalPodAutoscaler": {"spec": _fields("targetRef updatePolicy")},
     "Event": _fields("involvedObject type reason message source reportingComponent lastTimestamp eventTime series"),
@@ -210,7 +221,7 @@ KEPT: dict[str, Object] = {
     "ScaledObject": {"spec": _fields("scaleTargetRef maxReplicaCount")},
     "ClusterResourceQuota": _SHARED_QUOTA,
     "AppliedClusterResourceQuota": _SHARED_QUOTA,
-    "AdmissionCheck": {"spec": _fields("controllerName")},
+    "AdmissionCheck": {"spec": _fields("controllerName parameters")},
     "PriorityClass": _fields("value"),
     "ConfigMap": _fields("data"),
     **{

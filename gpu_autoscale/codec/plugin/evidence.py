@@ -8,6 +8,7 @@ from typing import Any
 
 from gpu_autoscale.codec import kinds, node_group_apis
 from gpu_autoscale.codec.batch import kueue, kueue_config
+from gpu_autoscale.codec.core.priority_classes import decode_priority_class
 from gpu_autoscale.codec.kinds import Kind
 from gpu_autoscale.codec.meta import Json
 from gpu_autoscale.codec.plugin import autoscalers, reports, workload_kinds
@@ -41,7 +42,11 @@ QUEUED_WORK = _kueue("Workload", "workloads", kueue.decode_queued_work)
 COHORT = _kueue("Cohort", "cohorts", kueue.decode_cohort, "v1alpha1")
 ADMISSION_CHECK = _kueue("AdmissionCheck", "admissionchecks", kueue.decode_admission_check)
 KUEUE_CONFIG = _config_map(kueue_config.CONFIG_NAME, kueue_config.decode_kueue_config)
-KUEUE = (FLAVOR, CLUSTER_QUEUE, LOCAL_QUEUE, QUEUED_WORK, COHORT, ADMISSION_CHECK, KUEUE_CONFIG)
+REQUEST_CONFIG = _kueue("ProvisioningRequestConfig", "provisioningrequestconfigs", kueue.decode_request_config)
+TOPOLOGY = _kueue("Topology", "topologies", kueue.decode_topology, "v1alpha1")
+WORK_PRIORITY = _kueue("WorkloadPriorityClass", "workloadpriorityclasses", decode_priority_class)
+KUEUE_SETUP = (FLAVOR, CLUSTER_QUEUE, COHORT, ADMISSION_CHECK, REQUEST_CONFIG, TOPOLOGY, WORK_PRIORITY)
+KUEUE = (*KUEUE_SETUP, LOCAL_QUEUE, QUEUED_WORK, KUEUE_CONFIG)
 KNATIVE_CONFIG = _config_map(reports.KNATIVE_CONFIG, reports.decode_progress_deadline)
 
 JOB = workload_kinds.JOB
@@ -51,15 +56,12 @@ CLUSTER_AUTOSCALER = _kind(
 VERTICAL_AUTOSCALER = _kind(
     "autoscaling.k8s.io/v1", "VerticalPodAutoscaler", "verticalpodautoscalers", autoscalers.decode_vertical_autoscaler
 )
-PRIORITY_CLASS = _kind("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", reports.decode_priority_class)
 
 # Jobs and ReplicaSets are many, and `doctor` sees their pods.
 _CHECKED_WORKLOADS = (each for each in workload_kinds.WORKLOADS if each not in (JOB, workload_kinds.REPLICA_SET))
 SETUP = (CLUSTER_AUTOSCALER, VERTICAL_AUTOSCALER, KNATIVE_CONFIG, *_CHECKED_WORKLOADS, *workload_kinds.RUNTIMES)
 EVIDENCE_KINDS = tuple(
-    dict.fromkeys(
-        (kinds.LEASE, kinds.EVENT, PRIORITY_CLASS, *KUEUE, *SETUP, *workload_kinds.ALL, workload_kinds.APPLIED_QUOTA)
-    )
+    dict.fromkeys((kinds.LEASE, kinds.EVENT, *KUEUE, *SETUP, *workload_kinds.ALL, workload_kinds.APPLIED_QUOTA))
 )
 
 
@@ -114,7 +116,10 @@ def evidence_of(objects: Objects, read: Collection[str] = ()) -> Evidence:
             local_queues=dict(each(LOCAL_QUEUE)),
             work=tuple(each(QUEUED_WORK)),
             cohorts={cohort.name: cohort for cohort in each(COHORT)},
-            check_controllers=dict(each(ADMISSION_CHECK)),
+            checks={check.name: check for check in each(ADMISSION_CHECK)},
+            request_configs=dict(each(REQUEST_CONFIG)),
+            topologies=dict(each(TOPOLOGY)),
+            priorities=dict(each(WORK_PRIORITY)),
             config=next(each(KUEUE_CONFIG), None),
         ),
         leases=tuple(each(kinds.LEASE, reports.decode_lease)),
@@ -123,6 +128,5 @@ def evidence_of(objects: Objects, read: Collection[str] = ()) -> Evidence:
         autoscaler_targets=tuple(autoscaler.machine_set for autoscaler in each(kinds.MACHINE_AUTOSCALER)),
         vertical_autoscalers=tuple(each(VERTICAL_AUTOSCALER)),
         operator=next(iter(policies), None),
-        priorities=dict(each(PRIORITY_CLASS)),
         knative_deadline=next(each(KNATIVE_CONFIG), None),
     )

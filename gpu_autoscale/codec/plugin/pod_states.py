@@ -106,7 +106,6 @@ def _decode_pod_state(raw: Json) -> PodState:
         reason=status.reason,
         ready="Ready" in true_conditions,
         ready_changed_at=next((parse_time(e.last_transition_time) for e in status.conditions if e.type == "Ready"), 0),
-        gone_by=parse_time(wire.metadata.deletion_timestamp),
         placed_at=parse_time(true_conditions["PodScheduled"].last_transition_time)
         if "PodScheduled" in true_conditions
         else 0,

@@ -76,18 +76,12 @@ class _OperatorStatus(Wire):
     conditions: list[WireCondition] = []
 
 
-class _PriorityClass(Wire):
-    metadata: ObjectMeta
-    value: int = 0
-
-
 _event, _lease, _pool, _policy = (
     decoder(_CoreEvent),
     object_decoder(_HeldLeaseSpec, Wire),
     object_decoder(Wire, _PoolStatus),
     object_decoder(_OperatorSpec, _OperatorStatus),
 )
-_priority_class = decoder(_PriorityClass)
 
 
 def decode_event(raw: Json) -> ObservedEvent:
@@ -138,11 +132,6 @@ def decode_operator(raw: Json) -> OperatorState:
         exports_metrics=wire.spec.dcgm_exporter.enabled,
         has_service_monitor=wire.spec.dcgm_exporter.service_monitor.enabled,
     )
-
-
-def decode_priority_class(raw: Json) -> tuple[str, int]:
-    wire = _priority_class(raw)
-    return wire.metadata.name, wire.value
 
 
 def decode_progress_deadline(raw: Json) -> float | None:

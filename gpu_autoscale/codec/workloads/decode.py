@@ -3,7 +3,7 @@
 import msgspec
 from msgspec.structs import replace
 
-from gpu_autoscale.codec.batch.kueue import topology_request
+from gpu_autoscale.codec.batch.kueue import wants_topology
 from gpu_autoscale.codec.core.pods import pod_from_template
 from gpu_autoscale.codec.meta import parse_time
 from gpu_autoscale.codec.workloads import admission, unknown
@@ -19,6 +19,7 @@ from gpu_autoscale.model.queues import QUEUE_LABEL
 from gpu_autoscale.model.workloads import Container, Part, Workload, has_devices
 
 PROGRESS_DEADLINE = "serving.knative.dev/progress-deadline"
+_MIN_PARALLELISM = "kueue.x-k8s.io/job-min-parallelism"
 KSERVE_STOP = "serving.kserve.io/stop"
 _OUTCOMES = {"Complete": "Complete", "Completed": "Complete", "Succeeded": "Complete", "Failed": "Failed"}
 
@@ -128,21 +129,22 @@ def _part(replicas: Replicas, workload: Workload, manifest: WorkloadManifest) ->
     spec, rejected = admission.admitted(written, manifest)
     annotations = {key: str(value) for key, value in (at(metadata, "annotations") or {}).items()}
     template = {"metadata": {"labels": at(metadata, "labels"), "annotations": annotations}, "spec": spec}
-    wants_topology, required_topology = topology_request(annotations)
+    least = str(manifest.annotations.get(_MIN_PARALLELISM, ""))
     return Part(
         pod=pod_from_template(template, workload.namespace, workload.name),
         count=replicas.pods,
         gang=replicas.gang,
         gang_replicas=replicas.gang_replicas,
         containers=containers,
-        priority_class=str(spec.get("priorityClassName") or ""),
         limits=admission.limits_of(spec),
         unset=admission.unset_in(spec),
         best_effort=admission.is_best_effort(spec),
         has_deadline=spec.get("activeDeadlineSeconds") is not None,
         rejected=rejected,
-        wants_topology=wants_topology,
-        required_topology=required_topology,
+        wants_topology=wants_topology(annotations),
+        min_count=min(int(least), replicas.pods)
+        if least.isdecimal() and int(least) and workload.kind == "Job"
+        else None,
     )
 
 

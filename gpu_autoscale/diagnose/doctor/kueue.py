@@ -9,7 +9,7 @@ from gpu_autoscale.diagnose.analysis import Analysis
 from gpu_autoscale.diagnose.doctor.finding import Finding, Severity
 from gpu_autoscale.diagnose.doctor.workloads import ASSUMED_LOAD, bring_up
 from gpu_autoscale.diagnose.kueue import topology
-from gpu_autoscale.diagnose.kueue.admission import KueueRules
+from gpu_autoscale.diagnose.kueue.admission import rules_of
 from gpu_autoscale.diagnose.wording import PLUGIN, listed, taint_words, toleration_for
 from gpu_autoscale.model.plan import NodeGroupReport
 from gpu_autoscale.model.quantities import format_duration
@@ -134,7 +134,7 @@ def topology_without_nodes(analysis: Analysis) -> Iterator[Finding]:
 
 
 def queues_that_admit_nothing(analysis: Analysis) -> Iterator[Finding]:
-    rules = KueueRules(analysis)
+    rules = rules_of(analysis)
     for queue in analysis.evidence.queues.cluster_queues.values():
         if not any(analysis.is_accelerator(quota.resource) for quota in queue.quotas):
             continue

@@ -110,19 +110,23 @@ class WorkloadPlacer:
             return _stopped(blank, Stopped(FitVerdict.WAITS, workload.missing, "Create it, or correct its name."))
         if unseen := next(filter(None, (self._unseen_object(each.reason) for each in left_out)), ""):
             return _stopped(blank, Stopped(FitVerdict.UNKNOWN, f"{unseen} was not seen.", "Give it with -f."))
-        self._gatekeepers.charge(passage)
+        self._gatekeepers.charge(workload, passage)
+        if passage.unanswered:
+            return _stopped(blank, passage.unanswered)
         obstacle = passage.held_by
         if left_out:
             obstacle = Stopped(FitVerdict.WAITS, *_explained(left_out[0], result.planned))
         starting = {pod.key for pod in new} - {each.pod.key for each in left_out}
         on_new_nodes = {each.pod.key for each in result.verdicts if isinstance(each.reason, _NEW_NODE)}
         if passage.no_scale_up and on_new_nodes:  # Kueue would hold these back, so they take no room
-            starting -= on_new_nodes
+            starting -= {pod.key for pod in new if pod.gang} | on_new_nodes
             result = what_if.attempt([pod for pod in new if pod.key in starting], self._analysis)
             obstacle = Stopped(FitVerdict.WAITS, passage.no_scale_up.message, passage.no_scale_up.advice.text)
         self._analysis = result.after
         if obstacle is None:
-            return _starts(blank, result)
+            found = _starts(blank, result)
+            fewer = f"Kueue admits {blank.pods - passage.left_out} of its {blank.pods} pods, as it accepts fewer. "
+            return replace(found, message=fewer + found.message) if passage.left_out else found
         return self._waits(workload, passage, _stopped(blank, obstacle), len(starting))
 
     def _waits(self, workload: Workload, passage: Passage, found: Fit, starting: int) -> Fit:
@@ -193,7 +197,7 @@ class WorkloadPlacer:
         pod, needs, analysis = part.pod, part.pod.needs, self._analysis
         if pod.node:
             needs = replace(needs, node_affinity=(NodeTerm(fields=(Requirement("metadata.name", "In", (pod.node,)),)),))
-        priority = analysis.evidence.priorities.get(part.priority_class, pod.priority)
+        priority = analysis.snapshot.priorities.get(pod.priority_class, pod.priority)
         pod = replace(
             pod,
             needs=needs,

@@ -74,8 +74,8 @@ def _in_scope(part: Part, quota: ResourceQuota) -> bool:
     needs = part.pod.needs
     facts = {"Terminating" if part.has_deadline else "NotTerminating": ""}
     facts["BestEffort" if part.best_effort else "NotBestEffort"] = ""
-    if part.priority_class:
-        facts["PriorityClass"] = part.priority_class
+    if part.pod.priority_class:
+        facts["PriorityClass"] = part.pod.priority_class
     if any(term.namespaces or term.namespace_selector is not None for term in (*needs.affinity, *needs.anti_affinity)):
         facts["CrossNamespacePodAffinity"] = ""
     return selects(quota.scopes, facts)

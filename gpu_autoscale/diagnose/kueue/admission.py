@@ -1,5 +1,6 @@
 """Whether Kueue would admit some pods, now or ever, and with which flavors."""
 
+from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -45,7 +46,12 @@ class KueueRules:
         queues = self._queues
         local = queues.local_queues.get(f"{namespace}/{name}")
         if local is None:
-            return no_such_queue(name, namespace, queues) if queues.local_queues else None
+            listed_all = self._analysis.saw_in_project(evidence.LOCAL_QUEUE)
+            dumped = (
+                self._analysis.coverage.origin and queues.cluster_queues
+            )  # a dump names no kind that it has none of
+            known = queues.local_queues or (listed_all and queues.in_use) or dumped
+            return no_such_queue(name, namespace, queues) if known else None
         if local.stopped:
             edit = f"oc edit localqueue {name} -n {namespace}"
             return Answer("QueueStopped", f"LocalQueue {name} is stopped.", act("Remove its stopPolicy.", edit))
@@ -85,7 +91,7 @@ class KueueRules:
     def never_admits(self, work: QueuedWork) -> Answer | None:
         """Why no amount of waiting would give a Workload quota."""
         shape = tuple(
-            (each.pod.needs, each.count, each.wants_topology, each.required_topology) for each in work.pod_sets
+            (each.pod.needs, each.count, each.wants_topology, each.pod.required_topology) for each in work.pod_sets
         )
         key = (work.namespace, work.queue, shape)
         if key not in self._obstacles:
@@ -101,6 +107,19 @@ class KueueRules:
 
     def assign_now(self, parts: Sequence[Part], queue: ClusterQueue, charged: Charged) -> Assignment | Answer:
         return self._assign(parts, queue, charged)
+
+    def assign_most(self, parts: Sequence[Part], queue: ClusterQueue, charged: Charged) -> Assignment | Answer:
+        """As `assign_now`, with as many pods as there is quota for, where the workload accepts fewer."""
+        whole = self.assign_now(parts, queue, charged)
+        if isinstance(whole, Assignment) or not (least := parts[0].min_count):
+            return whole
+
+        def with_count(count: int) -> Assignment | Answer:
+            return self.assign_now([replace(parts[0], count=count)], queue, charged)
+
+        counts = range(least, parts[0].count)
+        fitting = bisect(counts, False, key=lambda count: isinstance(with_count(count), Answer))
+        return with_count(counts[fitting - 1] if fitting else least)
 
     def _assign(self, parts: Sequence[Part], queue: ClusterQueue, charged: Charged | None) -> Assignment | Answer:
         """Kueue gives each pod set, for each resource group, the first flavor that suits it and has the quota."""
@@ -170,6 +189,10 @@ class KueueRules:
                 "has no topology, and it asks for one",
                 "Remove its podset topology annotation, or use another queue.",
             )
+        elif (level := part.pod.required_topology) and level not in self._queues.topologies.get(
+            flavor.topology, [level]
+        ):
+            why, fix = f"has no topology level {level}", "Require one of the levels of its Topology."
         elif flavor.topology and not part.wants_topology and not all_topology:
             why = "takes only pods that ask for a topology"
             fix = 'Annotate its pod template kueue.x-k8s.io/podset-unconstrained-topology: "true".'
@@ -215,6 +238,10 @@ class KueueRules:
 
     def _forbidden(self, right: str) -> bool:
         return right in self._analysis.coverage.forbidden
+
+
+def rules_of(analysis: Analysis) -> KueueRules:
+    return analysis.once(KueueRules, lambda: KueueRules(analysis))
 
 
 def no_such_queue(name: str, namespace: str, queues: Queues) -> Answer:

@@ -14,15 +14,18 @@ from gpu_autoscale.model.queues import ClusterQueue, Flavor, Queues
 from gpu_autoscale.model.workloads import Part
 from gpu_autoscale.planner.fit import Fitter, PodRequirements, SimulatedNode
 
+PROVISIONING = "kueue.x-k8s.io/provisioning-request"
 MULTI_KUEUE = "kueue.x-k8s.io/multikueue"
-_DELAYS_PLACEMENT = ("kueue.x-k8s.io/provisioning-request", MULTI_KUEUE)
+
+
+def checks_on(flavor: Flavor, queue: ClusterQueue) -> list[str]:
+    return [name for name, flavors in queue.checks.items() if not flavors or flavor.name in flavors]
 
 
 def needs_existing_nodes(flavor: Flavor, queue: ClusterQueue, queues: Queues) -> bool:
     """A ProvisioningRequest check lifts that. A check whose object was not seen may be one."""
-    checks = (name for name, flavors in queue.checks.items() if not flavors or flavor.name in flavors)
-    controllers = (queues.check_controllers.get(name) for name in checks)
-    return bool(flavor.topology) and not any(each is None or each in _DELAYS_PLACEMENT for each in controllers)
+    checks = map(queues.checks.get, checks_on(flavor, queue))
+    return bool(flavor.topology) and all(each and each.controller not in (PROVISIONING, MULTI_KUEUE) for each in checks)
 
 
 def with_flavor(pod: Pod, flavor: Flavor) -> Pod:
@@ -49,7 +52,9 @@ def _place_in_one_domain(part: Part, nodes: Sequence[SimulatedNode], fitter: Fit
         return True  # something else is wrong with it, which is reported elsewhere
     domains = defaultdict(list)  # with no required topology, all nodes are in one
     for node in nodes:
-        domains[node.labels.get(part.required_topology)].append(node)
+        domains[node.labels.get(part.pod.required_topology)].append(node)
+    if part.pod.required_topology:
+        domains.pop(None, None)
     for domain in domains.values():
         used: list[SimulatedNode] = []  # once for each pod
         for node in domain:

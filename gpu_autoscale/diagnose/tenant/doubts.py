@@ -137,7 +137,7 @@ def inexact_nodes(pod: Pod, cluster: SummarisedCluster, as_it_is: bool = True) -
     for name, machine in cluster.machines.items():
         if as_it_is:
             exact = machine.exact and not (machine.few_attachments and pod.volume_claims)
-            unclear = machine.supply and not exact and _has_free_gpus(machine, cluster)
+            unclear = machine.supply and (machine.being_freed or (not exact and _has_free_gpus(machine, cluster)))
         else:  # a node that takes no pods now may do so again
             unclear = not (machine.exact and machine.supply)
         if unclear and _could_take(cluster.nodes[name], pod):

@@ -20,7 +20,7 @@ from gpu_autoscale.model.workloads import Workload
 from gpu_autoscale.privacy.digests import readable, short_digest, words_of
 
 # The summary stands in for these, or a doubt about the pod itself covers what it leaves out of them.
-_SUMMARISED = frozenset(kind.resource for kind in (*kinds.KINDS, kinds.LEASE))
+_SUMMARISED = frozenset(kind.resource for kind in (*kinds.KINDS, kinds.LEASE) if kind is not kinds.PRIORITY_CLASS)
 
 
 def fit(
@@ -130,8 +130,8 @@ def _unread(workload: Workload, analysis: SummaryAnalysis) -> Iterator[str]:
     rights = [right for right in analysis.coverage.forbidden if right.partition(" ")[0] not in _SUMMARISED]
     if not _may_be_queued(workload, analysis):
         rights = [right for right in rights if evidence.FLAVOR.group not in right]
-    if not any(part.priority_class for part in workload.parts):
-        rights = [right for right in rights if right != evidence.PRIORITY_CLASS.resource]
+    if not any(part.pod.priority_class for part in workload.parts):
+        rights = [right for right in rights if right != kinds.PRIORITY_CLASS.resource]
     if rights:
         yield f"this account may not list {listed(rights, most=3)}"
 

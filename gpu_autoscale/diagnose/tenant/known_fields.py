@@ -15,7 +15,7 @@ _OF_POD = frozenset(
     """namespace name uid created labels owner needs volume_claims volume_classes priority scheduler gates gang
     node nominated_node unschedulable started start_times ready waiting finished failure deleting local_data
     safe_to_evict grace_seconds may_use_gpus_unseen as_daemon pinned prefers_spread scale_up_delay
-    preferred_nodes""".split()
+    preferred_nodes gone_by priority_class""".split()
 )
 _OF_NEEDS = ("requests", "per_container", "node_selector", "node_affinity", "tolerations", "anti_affinity")
 

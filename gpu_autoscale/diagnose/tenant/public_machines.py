@@ -17,9 +17,11 @@ from gpu_autoscale.model.pods import Pod
 from gpu_autoscale.model.quantities import CPU, PODS
 from gpu_autoscale.model.reasons.pods import NotYetJudged
 from gpu_autoscale.model.summary import PublicHealth, PublicMachine, PublicNode, PublicShape
+from gpu_autoscale.planner.deadlines import Deadlines
 from gpu_autoscale.planner.fit import SimulatedNode
 from gpu_autoscale.planner.scale_up.phase import ScaleUp
 from gpu_autoscale.planner.scale_up.supply import Supply
+from gpu_autoscale.planner.scale_up.terminating import pods_that_stay
 from gpu_autoscale.planner.state.cluster import ClusterState, MachineState, NodeGroup
 from gpu_autoscale.privacy import digests
 
@@ -31,7 +33,7 @@ FEW_ATTACHMENTS = 8
 class PublicMachines:
     def __init__(self, analysis: Analysis, state: ClusterState, up: ScaleUp, inexact: Collection[str]) -> None:
         self.state, self._analysis, self._inexact = state, analysis, inexact
-        self._fitter = state.new_fitter()
+        self._fitter, self._being_freed = state.new_fitter(), pods_that_stay(state, Deadlines(state.now))
         self._supply = {node.name: node.simulated for node in Supply(state, self._fitter).nodes()}
         self._waiting = {
             name: ahead for name, pods in up.placed_pods.items() if (ahead := [p for p in pods if _goes_first(p, up)])
@@ -162,6 +164,7 @@ class PublicMachines:
             gpus=simulated.gpus,
             gpus_used=gpus_used,
             health=_health(health) if health else None,
+            being_freed=name in self._being_freed,
             few_attachments=self._fitter.attachments_left(simulated) < max(simulated.gpus_free, FEW_ATTACHMENTS),
             supply=name in self._supply,
             exact=not simulated.accelerators or exact,

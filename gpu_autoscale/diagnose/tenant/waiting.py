@@ -81,7 +81,7 @@ class WaitingAnalysis(SummaryAnalysis):
         if pod is None:
             return self._about_kueue(answer)
         if any(gate.startswith(_KUEUE_GATE) for gate in pod.gates):
-            work = work_of_pod(pod, self.evidence.queues)
+            work = work_of_pod(pod, self)
             if work and not work.admitted:
                 return answer  # the leader does not read Kueue, so it has no answer to compare this with
             if not self.saw_in_project(evidence.QUEUED_WORK):
@@ -108,11 +108,8 @@ class WaitingAnalysis(SummaryAnalysis):
         return Answer(entry.answer, sentence(message), advice, self._last_event(pod))
 
     def _about_kueue(self, answer: Answer) -> Answer:
-        """Without the ClusterQueue, only Kueue's own message tells a full queue from one that can never admit it."""
+        """Without the ClusterQueue or a word from Kueue, a full queue looks like one that can never admit it."""
         if answer.reason == "WaitsForQuota" and not self.saw(evidence.CLUSTER_QUEUE):
-            said = " ".join(answer.evidence)
-            if "insufficient unused quota" in said and "maximum capacity" not in said:
-                return answer
             why = "Kueue has not admitted it, and this account may not list the ClusterQueue that says whether it can"
         elif answer.reason == "Suspended" and not self.saw_in_project(evidence.QUEUED_WORK):
             why = "it is suspended for Kueue, and this account may not list its Workload"

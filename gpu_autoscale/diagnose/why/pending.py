@@ -54,7 +54,7 @@ def words(verdict: Verdict, analysis: Analysis) -> str:
 
 def why_waiting(verdict: Verdict, analysis: Analysis) -> Answer:
     pod, reason = verdict.pod, headline(verdict, analysis)
-    work = waiting.work_of_pod(pod, analysis.evidence.queues) if pod.gates else None
+    work = waiting.work_of_pod(pod, analysis) if pod.gates else None
     if work and not work.admitted:
         return waiting.explain(work, analysis)
     answer = Answer(reason.code, sentence(words(verdict, analysis)), _advice(reason, analysis))
@@ -251,8 +251,7 @@ def with_overdue(answer: Answer, verdict: Verdict, analysis: Analysis) -> Answer
         advice = either("Correct its schedulerName", f"check that scheduler {reason.scheduler} runs.")
         return unless_overdue(answer, analysis.now - pod.created, A_MOMENT, advice)
     if isinstance(reason, pods.Nominated):  # the pods that it preempts are shutting down
-        states = analysis.evidence.pod_states
-        ends = [states[e.key].gone_by for e in analysis.pods_by_node.get(pod.nominated_node, ()) if e.key in states]
+        ends = [each.gone_by for each in analysis.pods_by_node.get(pod.nominated_node, ())]
         advice = by_admin(f"Find out why the pods that it preempts on node {pod.nominated_node} do not end.")
         return unless_overdue(answer, analysis.now - min(filter(None, ends), default=analysis.now), A_MOMENT, advice)
     # A scaler times this itself, and then takes it as a refusal. Without one, only the pod's own time tells.

@@ -24,6 +24,7 @@ from gpu_autoscale.model.health import FailureCause, KubeletFailure
 from gpu_autoscale.model.notebooks import exempt_command
 from gpu_autoscale.model.pods import Pod
 from gpu_autoscale.model.quantities import GPU, MEMORY, format_amount
+from gpu_autoscale.model.reasons.pods import NoPoolFits
 from gpu_autoscale.model.text import count, span
 from gpu_autoscale.planner.fit.scale_up_checks import selects_division
 
@@ -45,6 +46,8 @@ def why_pod(pod: Pod, analysis: Analysis) -> Answer:
     verdict = None if analysis.missing_rights else analysis.plan.verdicts.get(pod.key)
     answer = why_waiting(verdict, analysis) if verdict else _without_a_verdict(pod, analysis)
     answer = analysis.vouch_for(answer, pod)
+    if verdict and isinstance(verdict.reason, NoPoolFits):
+        answer = waiting.with_flavors_part(answer, pod, analysis)
     if verdict:  # the leader's answer, which that compared with, has neither the time nor the Events
         answer = _with_warnings(with_overdue(answer, verdict, analysis), pod, verdict.node, analysis)
     if pod.unschedulable and pod.unschedulable.message:
@@ -88,7 +91,7 @@ def on_shares(pod: Pod, analysis: Analysis) -> Answer | None:
 
 def _without_a_verdict(pod: Pod, analysis: Analysis) -> Answer:
     """It asks for no GPU, or too little of the cluster can be seen to plan."""
-    work = waiting.work_of_pod(pod, analysis.evidence.queues)
+    work = waiting.work_of_pod(pod, analysis)
     if work and not work.admitted:
         return waiting.explain(work, analysis)
     for name in pod.needs.requests:
@@ -134,7 +137,7 @@ def _why_placed(pod: Pod, state: PodState, analysis: Analysis) -> Answer:
             "Its grace period is over, and it still holds its GPUs. Look at its finalizers and its node.",
             _describe(pod),
         )
-        return unless_overdue(answer, analysis.now - (state.gone_by or analysis.now), A_MOMENT, advice)
+        return unless_overdue(answer, analysis.now - (pod.gone_by or analysis.now), A_MOMENT, advice)
     stuck = next((each for each in state.containers if each.waiting not in operators.STARTING), None)
     if stuck and stuck.waiting in PULL_FAILURES:
         message = f"It is placed on node {pod.node}, but its image {stuck.image} cannot be pulled ({stuck.waiting})."

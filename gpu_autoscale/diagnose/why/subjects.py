@@ -87,7 +87,7 @@ def ask_about_all(namespace: str, analysis: Analysis) -> Explanations:
         if not analysis.fitter.gpus_of(pod) and not any("gpu" in name.lower() for name in pod.needs.requests):
             continue
         items.append(_explanation("Pod", pod.namespace, pod.name, why_pod(pod, analysis), analysis, []))
-        if pod.gates and (work := waiting.work_of_pod(pod, queues)):
+        if pod.gates and (work := waiting.work_of_pod(pod, analysis)):
             explained.add((work.namespace, work.name))
     for work in sorted(queues.work, key=waiting.in_order):
         in_view = namespace in ("", work.namespace) and (work.namespace, work.name) not in explained

@@ -11,7 +11,7 @@ from gpu_autoscale.diagnose.fit.placement import MOST_PODS, fit
 from gpu_autoscale.diagnose.fit.report import Fit, FitVerdict
 from gpu_autoscale.diagnose.fit.resource_quotas import NamespaceQuotas
 from gpu_autoscale.diagnose.kueue import waiting
-from gpu_autoscale.diagnose.kueue.admission import KueueRules
+from gpu_autoscale.diagnose.kueue.admission import rules_of
 from gpu_autoscale.diagnose.overdue import A_MOMENT, unless_overdue
 from gpu_autoscale.diagnose.why.owners import Ownership
 from gpu_autoscale.diagnose.why.pods import oom_killed, why_pod
@@ -99,7 +99,7 @@ def _halted(workload: Workload, analysis: Analysis) -> Answer | None:
     if not workload.suspended_by:
         return None
     if workload.queue:
-        if isinstance(found := KueueRules(analysis).cluster_queue(workload.namespace, workload.queue), Answer):
+        if isinstance(found := rules_of(analysis).cluster_queue(workload.namespace, workload.queue), Answer):
             return found
         return Answer(
             "Suspended",

@@ -21,6 +21,10 @@ class FitsNow(Reason, frozen=True):
     says = "node {node} has room for it, and the scheduler should place it in a moment"
 
 
+class FitsOnceFreed(FitsNow, frozen=True):
+    says = "it fits on node {node}, whose GPUs a terminating pod frees sooner than a new node could start"
+
+
 class NodeOnItsWay(Reason, frozen=True):
     name: Public[str]
     stage: Public[Stage]
@@ -167,6 +171,11 @@ class GangIncomplete(Reason, frozen=True):
     present: Own[int]
     size: Own[int]
     says = "only {present} of the {size} pods of {gang} can be scheduled yet, so there is no scale-up"
+
+
+class NoDomainHolds(Problem, frozen=True):
+    key: Own[str]
+    says = "its pods must share one value of {key}, and none has room for them all or can be given it"
 
 
 class GangDoesNotFit(Problem, frozen=True):

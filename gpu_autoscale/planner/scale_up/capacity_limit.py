@@ -37,14 +37,15 @@ def could_ever_fit(pod_sets: Sequence[tuple[Pod, int]], state: ClusterState) -> 
 
 
 def _most_pods(requirements: PodRequirements, wanted: int, state: ClusterState, fitter: Fitter) -> float:
-    total: float = sum(_pods_on_node(requirements, node, state) for node in _nodes_beyond_pools(state))
+    one_node = requirements.pod.required_topology == HOSTNAME
+    counts: list[float] = [_pods_on_node(requirements, node, state) for node in _nodes_beyond_pools(state)]
     for pool in state.pools.values():
         if len(pool.groups) < len(set(pool.spec.node_groups)):  # a group is missing or unreadable, and may come back
             return math.inf
         per_node = [_pods_on_new_node(requirements, group, wanted, fitter) for group in pool.groups]
         if pool.spec.max_nodes:
-            total += pool.spec.max_nodes * max(per_node, default=0)
-    return total
+            counts.append((1 if one_node else pool.spec.max_nodes) * max(per_node, default=0))
+    return max(counts, default=0) if one_node else sum(counts)
 
 
 def _pods_on_new_node(requirements: PodRequirements, group: NodeGroup, wanted: int, fitter: Fitter) -> float:

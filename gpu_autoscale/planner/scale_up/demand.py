@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from gpu_autoscale.model.base import Labels
 from gpu_autoscale.model.plan import Verdict
 from gpu_autoscale.model.pods import Pod
 from gpu_autoscale.model.pools import SpareSlot
@@ -54,7 +55,8 @@ class Demand:
     may_scale_up: bool = True
     pool: str = ""  # the only one that may serve it
     spare_slot: SpareSlot | None = None  # the entry of that pool's spareSlots that it stands for
-    zones: frozenset[str] = frozenset()  # where the rest of its gang already runs
+    queued_at: float = 0  # of a ProvisioningRequest, whose turn goes by age
+    beside: tuple[Labels, ...] = ()  # of the nodes on which the rest of its gang already runs
     placements: list[Placement] = field(default_factory=list)
     shortfall: pods.GangDoesNotFit | None = None
 

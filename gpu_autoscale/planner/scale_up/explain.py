@@ -78,7 +78,7 @@ def _placed_reason(node: CandidateNode) -> Reason:
     if node.starting:
         return pods.NodeOnItsWay(node.name, node.starting.stage, node.starting.since)
     if node.availability is Availability.IN_SERVICE or group is None:
-        return pods.FitsNow(node.name)
+        return (pods.FitsOnceFreed if node.being_freed else pods.FitsNow)(node.name)
     if machine:
         return pods.NodeOnItsWay(node.name, machine.stage, machine.stage_since, group.usual_seconds.get(machine.stage))
     if group.advice_only_reason:

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Container, Sequence
 
 from gpu_autoscale.model.gangs import Gang
-from gpu_autoscale.model.nodes import ZONE
 from gpu_autoscale.model.plan import Verdict
 from gpu_autoscale.model.pods import Pod
 from gpu_autoscale.model.reasons import Reason
@@ -92,6 +91,6 @@ def _demands(
     # A gang scheduler may mark just one pod as unschedulable, and mean them all.
     if needed <= 0 or not any(each.pod.unschedulable for each in pending):
         return singles
-    zones = frozenset(state.nodes[pod.node].labels.get(ZONE, "") for pod in members if pod.node in state.nodes)
-    together = Demand(_name(gang), max(single.priority for single in singles), atomic=True, zones=zones)
+    beside = tuple(state.nodes[name].labels for name in {pod.node for pod in members} if name in state.nodes)
+    together = Demand(_name(gang), max(single.priority for single in singles), atomic=True, beside=beside)
     return [*singles[needed:], together.with_pods(oldest_first[:needed])]

@@ -22,6 +22,8 @@ from gpu_autoscale.planner.scale_up.placement import Placer
 from gpu_autoscale.planner.scale_up.resize import Growth, growth_of_groups
 from gpu_autoscale.planner.scale_up.scheduler_feedback import SchedulerFeedback
 from gpu_autoscale.planner.scale_up.spares import spare_demands, spare_problems
+from gpu_autoscale.planner.scale_up.supply import Supply
+from gpu_autoscale.planner.scale_up.terminating import pods_that_stay
 from gpu_autoscale.planner.state.cluster import FOR_GANG, FOR_POD, ClusterState, MachineState, PoolState
 from gpu_autoscale.planner.state.costs import node_costs
 
@@ -65,7 +67,9 @@ class ScaleUp:
 
 
 def scale_up(state: ClusterState) -> ScaleUp:
-    deadlines, fitter = Deadlines(state.now), state.new_fitter()
+    deadlines = Deadlines(state.now)
+    being_freed = pods_that_stay(state, deadlines) if state.unbound_pods or state.snapshot.provisioning_requests else {}
+    fitter = state.new_fitter(being_freed)
     limits, feedback = Limits(state, deadlines), SchedulerFeedback(state, deadlines)
 
     # 1. What wants GPUs.
@@ -89,7 +93,7 @@ def scale_up(state: ClusterState) -> ScaleUp:
         feedback.apply_refusals(placements)
         apply_backoffs(evictions, placements, state.now)
         apply_delays(placements, deadlines)
-        placer = Placer(state, fitter, limits, feedback, deadlines)
+        placer = Placer(state, fitter, Supply(state, fitter, being_freed), limits, feedback, deadlines)
         placer.place_all(demands)
         kept_for_gangs = placer.kept_for_gangs
         verdicts += verdicts_on(demands, placer.selector)

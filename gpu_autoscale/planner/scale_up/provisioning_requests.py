@@ -24,6 +24,7 @@ from gpu_autoscale.privacy.reasons import public_words
 BOOKING_TIMEOUT = 600  # seconds for which provisioned GPUs wait for their pods, as Kueue expects
 MAX_WAIT = 7 * 24 * 3600  # for capacity, as with the cluster autoscaler
 MOST_PODS = 10_000  # each is placed in every plan, and the API allows half a million in one request
+PROCESSOR = "gpu-autoscale"  # our name as a processorInstance
 FINAL_CONDITIONS = ("Failed", "BookingExpired", "CapacityRevoked")
 _ACCEPTED = Condition("Accepted", True, "Accepted", "gpu-autoscale serves this request")
 
@@ -46,20 +47,22 @@ def open_requests(state: ClusterState, fitter: Fitter) -> list[OpenRequest]:
         request
         for request in state.snapshot.provisioning_requests
         if request.provisioning_class in (CHECK_CAPACITY, ATOMIC_SCALE_UP)
+        and request.processor in ("", PROCESSOR)
         and all(request.true_since(condition) is None for condition in FINAL_CONDITIONS)
     ]
     if not requests:
         return []
     consumers: dict[tuple[str, str], list[Pod]] = defaultdict(list)
     for pod in state.snapshot.pods:
-        if pod.provisioning_request:
+        if pod.provisioning_request and not (pod.finished or pod.deleting):
             consumers[pod.namespace, pod.provisioning_request].append(pod)
     opened = []
     pods_by_namespace: Counter[str] = Counter()
     for request in sorted(requests, key=lambda each: (each.true_since("Provisioned") is None, each.created)):
         pod_sets = _gpu_pod_sets(request, state)
         if pod_sets and all(_can_serve(template, state) for template, _ in pod_sets):
-            pods = consumers[request.namespace, request.name]
+            # After an eviction, Kueue makes a request again under its old name.
+            pods = [pod for pod in consumers[request.namespace, request.name] if pod.created >= request.created]
             entry = _open(request, pod_sets, pods, pods_by_namespace[request.namespace], state, fitter)
             pods_by_namespace[request.namespace] += entry.modelled_pods
             opened.append(entry)
@@ -148,7 +151,9 @@ def _open(
         HIGHEST_PRIORITY if provisioned else _priority(request, pod_sets, state),
         real_pods=False,
         atomic=not provisioned,
-        may_scale_up=request.provisioning_class == ATOMIC_SCALE_UP,
+        may_scale_up=request.provisioning_class == ATOMIC_SCALE_UP
+        and (provisioned or state.now < _give_up_at(request)),
+        queued_at=request.created,
     )
     problem = next((each for each in requested if isinstance(each, Reason)), None)
     if problem is None:
@@ -165,9 +170,13 @@ def _open(
     )
 
 
+def _give_up_at(request: ProvisioningRequest) -> float:
+    return request.created + (MAX_WAIT if request.valid_for is None else request.valid_for)
+
+
 def _priority(request: ProvisioningRequest, pod_sets: Sequence[tuple[Pod, int]], state: ClusterState) -> int:
     """The API server checks a pod's priority, but not a template's. So it counts only as far as a real pod's goes."""
-    claimed = max(template.priority for template, _ in pod_sets)
+    claimed = max(state.snapshot.priorities.get(each.priority_class, each.priority) for each, _ in pod_sets)
     if claimed <= 0:
         return claimed
     admitted = [pod.priority for pod in state.snapshot.pods if pod.namespace == request.namespace]
@@ -186,17 +195,22 @@ def _progress(entry: OpenRequest, state: ClusterState, deadlines: Deadlines) -> 
     obstacle = entry.problem or demand.shortfall
     if not obstacle and all(placement.node and placement.node.is_schedulable for placement in demand.placements):
         return [Condition("Provisioned", True, "CapacityIsProvisioned", "the GPUs are allocatable, and booked")]
+    request = entry.request
     if not demand.may_scale_up:
-        return [Condition("Provisioned", False, "CapacityIsNotFound", "too few GPUs are free")]
+        expired = request.provisioning_class == ATOMIC_SCALE_UP
+        message = "its time ran out before the GPUs were allocatable" if expired else "too few GPUs are free"
+        not_found = Condition("Provisioned", False, "CapacityIsNotFound", message)
+        return (
+            [not_found, replace(not_found, type="Failed", status=True)] if expired or request.no_retry else [not_found]
+        )
+    deadlines.add(_give_up_at(request))
     if not obstacle:
         return [Condition("Provisioned", False, "NodesOnTheirWay", "waiting for the GPUs to be allocatable")]
     message = f"{_cause(obstacle).code}: {public_words(obstacle, entry.request.namespace, state.now)}"
     conditions = [Condition("Provisioned", False, "CapacityIsNotFound", message)]
-    give_up_at = entry.request.created + MAX_WAIT
-    deadlines.add(give_up_at)
-    # Failing lets Kueue try another flavor. But after three failures it deactivates the job, so an obstacle that may
-    # pass, such as other work, a cap or a stock-out, is waited for.
-    if state.now >= give_up_at or _is_hopeless(entry, obstacle, state):
+    # After three failures Kueue deactivates the job, so an obstacle that may pass, such as other work, a cap or a
+    # stock-out, is waited for.
+    if _is_hopeless(entry, obstacle, state):
         conditions.append(Condition("Failed", True, "CapacityIsNotFound", message))
     return conditions
 

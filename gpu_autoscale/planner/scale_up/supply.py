@@ -1,11 +1,10 @@
 """The nodes that pods can be counted on: in service, upcoming, or added by this plan."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from gpu_autoscale.model.nodes import ZONE
 from gpu_autoscale.model.reasons import Reason
 from gpu_autoscale.model.reasons.misfits import AffinityUnmet, SpreadTooUneven
 from gpu_autoscale.model.shapes import Shape
@@ -29,6 +28,7 @@ class CandidateNode:
     machine: MachineState | None
     starting: StartingNode | None = None  # for an upcoming node that is in no node group
     placed_pods: int = 0
+    being_freed: bool = False  # it is modelled without pods that are still terminating
 
     @property
     def name(self) -> str:
@@ -45,11 +45,8 @@ class CandidateNode:
     @property
     def is_schedulable(self) -> bool:
         """The scheduler can bind to it now."""
-        return self.availability is Availability.IN_SERVICE and not (self.machine and self.machine.has_removal_taint)
-
-    @property
-    def zone(self) -> str:
-        return self.simulated.labels.get(ZONE, "")
+        fenced = self.machine and self.machine.has_removal_taint
+        return self.availability is Availability.IN_SERVICE and not (fenced or self.being_freed)
 
 
 NodeFilter = Callable[[CandidateNode], bool]
@@ -57,9 +54,12 @@ _MAY_CHANGE = (AffinityUnmet, SpreadTooUneven)  # placing other pods can let a p
 
 
 class Supply:
-    def __init__(self, state: ClusterState, fitter: Fitter) -> None:
+    def __init__(self, state: ClusterState, fitter: Fitter, being_freed: Container[str] = ()) -> None:
         self._state, self._fitter = state, fitter
         self.in_service = sorted((node for node in self._nodes_in_service() if node.simulated.gpus), key=_busiest_first)
+        for node in self.in_service:
+            node.being_freed = node.name in being_freed
+        self.in_service.sort(key=lambda node: node.being_freed)
         self._upcoming: dict[str, list[CandidateNode]] = defaultdict(list)  # by node group, new ones included
         for node in self._upcoming_nodes():
             self._upcoming[node.group_name].append(node)

@@ -293,6 +293,7 @@ class ClusterState(ClusterObjects):
         health = self.unhealthy_nodes.get(node.name)
         return not node.taken_out_by and (health is None or health.is_supply)
 
-    def new_fitter(self) -> Fitter:
-        """Scratch space in which one phase tries out placements. Each models a given node in the same way."""
-        return Fitter(self.snapshot, self.pods_by_node, self.is_accelerator, self.expected_shapes)
+    def new_fitter(self, instead: Mapping[str, Sequence[Pod]] = EMPTY) -> Fitter:
+        """Scratch space in which one phase tries out placements. `instead` replaces the pods of some nodes."""
+        pods_by_node = {**self.pods_by_node, **instead} if instead else self.pods_by_node
+        return Fitter(self.snapshot, pods_by_node, self.is_accelerator, self.expected_shapes)

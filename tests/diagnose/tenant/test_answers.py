@@ -3,6 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
+from gpu_autoscale.codec import kinds
 from gpu_autoscale.codec.plugin import evidence
 from gpu_autoscale.diagnose.tenant.summarise import with_share
 from gpu_autoscale.diagnose.tenant.waiting import WaitingAnalysis
@@ -129,7 +130,7 @@ def test_a_launcher_leaves_the_verdict_open_unless_the_gpu_pods_can_never_run():
 
 def test_a_kind_that_may_not_be_listed_matters_only_to_work_that_uses_it():
     views = Views(
-        one_node(), forbidden=[evidence.CLUSTER_QUEUE, evidence.PRIORITY_CLASS], in_project=[evidence.LOCAL_QUEUE]
+        one_node(), forbidden=[evidence.CLUSTER_QUEUE, kinds.PRIORITY_CLASS], in_project=[evidence.LOCAL_QUEUE]
     )
     plain = workload(pod(), queued_whole=True)
     ranked = replace(plain, parts=(replace(plain.parts[0], priority_class="low"),))
