@@ -175,9 +175,13 @@ class World:
     def flavor(self, name="a10g", labels=None, tolerations=({"key": GPU, "operator": "Exists"},)):
         return self.add(document("ResourceFlavor", name, spec={"nodeLabels": labels or {}, "tolerations": tolerations}))
 
-    def work(self, name, gpus, team="team", admitted=False, age=10, owner="Job", version="v1beta2", **spec):
+    def work(self, name, gpus, team="team", admitted=False, age=10, owner="Job", version="v1beta2", said=None, **spec):
+        """Without `said`, Kueue has not looked at it yet."""
         spec = {"queueName": "gpus", "podSets": [{"count": 1, "template": {"spec": pod_spec(gpus)}}], **spec}
-        status = {"conditions": [{"type": "QuotaReserved", "status": "False", "message": "insufficient unused quota"}]}
+        status = {
+            "conditions": [{"type": "QuotaReserved", "status": "False", "reason": "Pending", "message": said}]
+            * bool(said)
+        }
         if admitted:
             status = {
                 "admission": {"clusterQueue": f"{team}-quota"},

@@ -26,6 +26,8 @@ class LedgerRow(ReportStruct, frozen=True, kw_only=True):
     unknown_gpu_hours: float
     useful_percent: float | None  # of the hours that are not unknown
     cost: float | None
+    used_cost: float | None = None  # a namespace's cost is these two
+    shared_cost: float | None = None
     cost_by_part: Mapping[str, float] | None
     cost_per_useful_gpu_hour: float | None
     mean_utilization_percent: float | None
@@ -70,7 +72,7 @@ class IdleHolder(ReportStruct, frozen=True, kw_only=True):
 
 class ReplayResult(ReportStruct, frozen=True, kw_only=True):
     jobs: int
-    hours: float  # less than the window where it has too many jobs; the bill is then scaled up
+    hours: float
     boot_seconds: float
     billed_gpu_hours: float
     saved_gpu_hours: float
@@ -184,6 +186,7 @@ class Report(ReportStruct, frozen=True, kw_only=True):
     end: str
     idle_below_percent: float
     totals: LedgerRow
+    unassigned_cost: float | None  # of the pools that no pod used
     changes: list[SuggestedChange]
     notes: list[str]
     pools: list[LedgerRow]

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import click
+from msgspec.structs import replace
 
 from gpu_autoscale.audit import demo, pipeline
 from gpu_autoscale.audit.analyse.advice.own_or_rent import OwnershipCosts
@@ -18,9 +19,15 @@ from gpu_autoscale.audit.render.page import render_page
 from gpu_autoscale.audit.render.spreadsheet import ledger_csv
 from gpu_autoscale.audit.report import Report
 from gpu_autoscale.cli import output
+from gpu_autoscale.cli.input.cluster import connect
 from gpu_autoscale.cli.input.metrics import open_prometheus, prices_of
+from gpu_autoscale.cli.options import ReadOptions
 from gpu_autoscale.cli.views.audit import show
+from gpu_autoscale.cluster.listing import Listing
 from gpu_autoscale.cluster.oc import Oc
+from gpu_autoscale.codec.kinds import GPU_POOL
+from gpu_autoscale.codec.ours.pools import PoolRecord
+from gpu_autoscale.codec.snapshot import decode_object
 from gpu_autoscale.model.base import Frozen
 from gpu_autoscale.model.errors import UserError
 from gpu_autoscale.simulator.history.jobs import write_history
@@ -84,10 +91,20 @@ def _audit(flags: AuditFlags) -> tuple[Report, Ledger]:
             )
         return demo.audit(options)
     window = choose_window(flags.last, flags.since, flags.until, time.time())
-    oc = Oc(flags.kubeconfig, flags.context)
+    oc, options = Oc(flags.kubeconfig, flags.context), replace(options, node_prices=_node_prices(flags))
     source = open_prometheus(flags.prometheus, flags.prometheus_token_file, flags.prometheus_ca, flags.timeout, oc)
     with _progress(pipeline.PROGRESS_STEPS_PER_DAY * len(list(window.days())) + 1) as advance:
         return pipeline.audit(source, window, options, advance)
+
+
+def _node_prices(flags: AuditFlags) -> dict[str, float]:
+    """None, where there is no cluster or no GPUPool: an audit needs only a Prometheus."""
+    try:
+        raws = list(Listing(connect(ReadOptions(flags.kubeconfig, flags.context)), GPU_POOL))
+    except UserError:
+        return {}
+    pools = [each.pool for raw in raws if isinstance(each := decode_object(GPU_POOL, raw), PoolRecord)]
+    return {name: price for pool in pools for name in pool.node_groups if (price := pool.price_of(name)) is not None}
 
 
 def _ownership(flags: AuditFlags) -> OwnershipCosts | None:

@@ -36,7 +36,7 @@ def prices(command: Command) -> Command:
         multiple=True,
         callback=_prices_by_pool,
         metavar="[POOL=]PRICE",
-        help="The price of one GPU for an hour. May be repeated.",
+        help="The price of one GPU for an hour, where the GPUPools give none. May be repeated.",
     )(command)
 
 

@@ -345,7 +345,7 @@ _BY_REASONS: dict[tuple[type[Reason], ...], Advice | Callable[[Any], Advice]] = 
     (machines.KeptForMinimum,): _kept_for_minimum,
     (warm.WindowInForce, warm.NextWindow, warm.BelowSpareSlots): _NOTHING,
     (warm.SpareSlotFitsNoNode,): act("Correct gpus or resource in spec.spareSlots, or add a wider node group."),
-    (warm.SpareSlotsShort,): lambda r: advice_on(r.because),
+    (warm.SpareSlotsShort, pools.MinimumNotMet): lambda r: advice_on(r.because),
     (machines.GrowOnly,): act("Set the pool's spec.mode to Scale, or remove the machine by hand."),
     (machines.HoldUnreadable,): act(f"Use `{PLUGIN} hold` or `{PLUGIN} release`."),
     (machines.OnHold,): wait(f"To let it go sooner, use `{PLUGIN} release`."),

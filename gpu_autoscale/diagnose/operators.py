@@ -128,7 +128,7 @@ def blocking_taint(taints: Iterable[Taint], analysis: Analysis) -> Answer | None
         act(
             f"Add {toleration_for(taint)} to the {kind}'s spec.daemonsets.tolerations. That list replaces "
             "the default, so keep nvidia.com/gpu in it too.",
-            f"oc edit {kind.lower()} {stack.policy or stack.gpu_cluster}".strip(),
+            *([] if stack.only_claims else [f"oc edit clusterpolicy {stack.policy}".strip()]),
         ),
     )
 

@@ -20,6 +20,7 @@ from gpu_autoscale.model.base import Frozen
 from gpu_autoscale.model.machines import IN_SERVICE, ON_ITS_WAY, Stage
 from gpu_autoscale.model.nodes import Node
 from gpu_autoscale.model.plan import PoolReport
+from gpu_autoscale.model.pools import Mode
 from gpu_autoscale.model.reasons.machines import DOING
 from gpu_autoscale.planner.state.health import out_of_service
 
@@ -177,7 +178,9 @@ def pool_row(
     report: PoolReport, machines: list[MachineRow], pending: Mapping[Unit, int], analysis: Analysis
 ) -> PoolRow:
     own = [each for each in machines if each.pool == report.name]
-    mode = "Paused" if analysis.pools[report.name].paused else report.mode
+    advised = analysis.leader is not None and analysis.leader.name == kinds.ADVISOR_LEASE
+    modes = {Mode.ADVISE if advised or e.advised_because else e.mode or report.mode for e in report.node_groups}
+    mode = "Paused" if analysis.pools[report.name].paused else "+".join(sorted(modes)) or report.mode
     if analysis.implied:
         mode = ""
     counts = count_by_unit(own, pending, queued={})

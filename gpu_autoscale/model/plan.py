@@ -81,6 +81,7 @@ class NodeGroupReport(Frozen, frozen=True, kw_only=True):
     machines: tuple[MachineReport, ...]
     advised_because: Reason | None
     hourly_price: float | None
+    mode: Mode | None = None
 
 
 class PoolReport(Frozen, frozen=True, kw_only=True):
@@ -117,6 +118,7 @@ class Totals(Frozen, frozen=True, kw_only=True):
     gpus: int
     hourly_cost: float
     monthly_cost: float
+    unpriced: GroupRef | None = None  # one whose machines run with no price, so that these are too low
 
 
 class Plan(Frozen, frozen=True, kw_only=True):

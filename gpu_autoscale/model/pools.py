@@ -69,6 +69,10 @@ class Pool(Frozen, frozen=True, kw_only=True):
     generation: int = 0
     invalid: str = ""  # why its spec cannot be used
 
+    def price_of(self, node_group: str) -> float | None:
+        """Of one node for an hour. Every figure in money starts here."""
+        return self.hourly_prices.get(node_group, self.hourly_price)
+
 
 class Policy(Frozen, frozen=True, kw_only=True, rename="camel"):
     """The cluster-wide settings that a plan depends on."""

@@ -105,6 +105,7 @@ class QueuedWork(Frozen, frozen=True, kw_only=True):
     message: str = ""  # Kueue's message on why it has no quota
     flavors: tuple[str, ...] = ()  # those that it was given
     reserved_at: float = 0
+    check_failed: bool = False  # and Kueue will try again, until it deactivates the Workload
     lacks_topology: bool = False  # it has quota, and Kueue has yet to find nodes for it
     requeue_at: float = 0  # the end of its backoff
     evicted_because: str = ""

@@ -59,7 +59,7 @@ def _pool_report(pool: PoolState, state: ClusterState, up: ScaleUp, down: Disrup
         min_nodes=pool.min_nodes,
         max_nodes=pool.spec.max_nodes,
         node_groups=tuple(_group_report(group, state, down) for group in pool.groups),
-        problems=(*problems, *up.spare_problems[pool.name]),
+        problems=(*problems, *up.problems[pool.name]),
         window=pool.window,
         next_window=pool.next_window,
     )
@@ -72,7 +72,8 @@ def _group_report(group: NodeGroup, state: ClusterState, down: Disruption) -> No
         shape=group.shape,
         machines=tuple(_machine_report(machine, group, state, down) for machine in group.machines),
         advised_because=group.advice_only_reason,
-        hourly_price=group.hourly_price,
+        hourly_price=group.billed_price,
+        mode=group.mode,
     )
 
 

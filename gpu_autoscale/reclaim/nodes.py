@@ -70,17 +70,13 @@ class GpuNodeFacts:
         return sum(amount * node.hardware.unit_share(name) for name, amount in requests.items()) or devices
 
     def price(self, pod: Pod) -> float | None:
-        """Of one of its node's GPUs for an hour: from --price, or else from the GPUPool."""
+        """Of one of its node's GPUs for an hour: from the GPUPool, or else from --price."""
         measured = self._inventory.nodes.get(pod.node)
         node_group = node_group_of(self._nodes[pod.node], self._pools) if pod.node in self._nodes else ""
         pool = self._pools.get(node_group)
-        for name in (pool.name if pool else "", measured.pool if measured else ""):
-            if name in self._prices.by_pool:
-                return self._prices.by_pool[name]
-        if self._prices.default is not None or not pool or not measured:
-            return self._prices.default
-        node_price = pool.hourly_prices.get(node_group, pool.hourly_price)
-        return None if node_price is None else node_price / measured.hardware.gpus
+        if pool and measured and (node_price := pool.price_of(node_group)) is not None:
+            return node_price / measured.hardware.gpus
+        return self._prices.by_pool.get(pool.name if pool else "", self._prices.of(measured.pool if measured else ""))
 
 
 def node_group_of(node: Node, groups: Collection[str]) -> str:

@@ -100,6 +100,7 @@ class RandomCluster:
             decoded(storage.decode_volume_claim, plane.list("PersistentVolumeClaim")),
             decoded(storage.decode_volume, plane.list("PersistentVolume")),
             decoded(storage.decode_storage_class, plane.list("StorageClass")),
+            [],
         )
 
     def publish(self, node, driver, published):

@@ -76,8 +76,10 @@ def test_the_command_prints_what_kustomize_builds(flavour, flags):
 
 def test_the_scaler_has_the_rights_that_it_uses_and_no_others(cluster):
     for kind in KINDS:
-        if kind.optional and kind.group not in ("resource.k8s.io", "batch"):
-            cluster.plane.define(kind.api_version(), kind.name, kind.plural, kind.name != "KubeletConfig")
+        if kind.optional and kind.group not in ("resource.k8s.io", "storage.k8s.io", "scheduling.k8s.io", "batch"):
+            cluster.plane.define(
+                kind.api_version(), kind.name, kind.plural, kind.name not in ("KubeletConfig", "GPUCluster")
+            )
     cluster.install().start()
     story = cluster.story("everything")
     story.machine_set()

@@ -169,7 +169,7 @@ def test_a_cluster_with_no_machine_api_and_an_old_kueue(plane, oc):
     plane.namespace(TEAM)
     plane.kubectl("create", "clusterrole", "reader", "--verb=list", "--resource=pods,nodes")
     assert oc.json("status", oc.account("reader", "reader", everywhere=True))["gpus"]["used"] == 3
-    assert oc.json("why", "job/tune", "-n", "team")["reason"] == "WaitsForQuota"
+    assert oc.json("why", "job/tune", "-n", "team", status=1)["reason"] == "QueueMissing"
     fits = oc.json("fit", "-f", "-", stdin=json.dumps([job("a", 1), job("b", 1), job("c", 8)]), status=1)
     assert [each["verdict"] for each in fits["workloads"]] == ["RunsNow", "Waits", "Never"]
     assert [each["id"] for each in oc.json("doctor", status=1)["findings"]] == ["NoDcgmMetrics"]

@@ -67,7 +67,7 @@ def start_a_notebook(cluster, reader):
         return answer["reason"] != "Unknown" and answer
 
     answer = until("the summary to have the pod", told)
-    assert (answer["reason"], "the scaler's summary" in answer["notes"][0]) == ("NodeOnItsWay", True)
+    assert (answer["reason"], answer["notes"]) == ("NodeOnItsWay", [])
     assert "notebooks" in reader.types(f"oc gpu-autoscale status{as_owner}")
     hardware.stops_before = None
     story.until_running("analysis-0")

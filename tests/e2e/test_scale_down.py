@@ -351,7 +351,7 @@ def test_steering_lets_the_emptier_node_go(story, steer):
     story.until_stages(Usable=1, Idle=1)
     if steer:
         story.edit_pool(steer=True)  # only now, since taints change at most four times in an idleTimeout
-        story.until("a steering taint", lambda: story.taints(empty) and not story.taints(full))
+        story.until("a steering taint", lambda: len(story.taints(empty)) > len(story.taints(full)))
     assert story.run("short") == (full if steer else empty)  # left alone, the scheduler spreads
     story.plane.delete("GPUPool", story.name)
     story.until("no taint to be left", lambda: not story.taints(empty))

@@ -1,6 +1,6 @@
 """From the recorded history to the ledger, and from the ledger to the report."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -16,12 +16,13 @@ from gpu_autoscale.audit.analyse.notes import notes
 from gpu_autoscale.audit.history.records import DayRecord, Inventory
 from gpu_autoscale.audit.history.window import MINUTE, timestamp
 from gpu_autoscale.audit.report import PARTS, Report, StageDuration, Timeline
-from gpu_autoscale.model.base import Frozen
+from gpu_autoscale.model.base import EMPTY, Frozen
 
 
 class AuditOptions(Frozen, frozen=True, kw_only=True):
     idle_below: float = 5
     prices: rows.Prices = rows.Prices()
+    node_prices: Mapping[str, float] = EMPTY  # by node group, from the GPUPools
     pool_label: str = ""
     max_wait: float | None = None
     ownership: OwnershipCosts | None = None
@@ -47,7 +48,7 @@ def build_report(
     warnings: Sequence[str] = (),
 ) -> Report:
     """`source` is the Prometheus address, or None for made-up data."""
-    prices, window = options.prices, ledger.inventory.window
+    prices, window = rows.with_node_prices(options.prices, options.node_prices, ledger), ledger.inventory.window
     totals, pools = rows.total_row(ledger, prices), rows.pool_rows(ledger, prices)
     workloads = rows.workload_rows(ledger, prices)
     holders, kills = idle_holders(ledger.runs, prices), oom_kills(ledger, prices)
@@ -66,6 +67,7 @@ def build_report(
         end=timestamp(window.end),
         idle_below_percent=options.idle_below,
         totals=totals,
+        unassigned_cost=None if totals.cost is None else rows.shares_of(ledger, prices)[1],
         changes=ranking.rank(candidates, totals.billed_gpu_hours),
         notes=[*warnings, *notes(ledger, totals, prices)],
         pools=pools,

@@ -4,11 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 import numpy as np
+from msgspec.structs import replace
 
 from gpu_autoscale.audit.analyse.attribution import LedgerPart
 from gpu_autoscale.audit.analyse.ledger import GpuTotals, Ledger
 from gpu_autoscale.audit.report import PARTS, LedgerRow
 from gpu_autoscale.model.base import Frozen
+from gpu_autoscale.model.money import PoolUse, Share, share_out
 
 Entries = list[tuple[str, GpuTotals]]  # each with its pool, which sets its price
 
@@ -30,6 +32,23 @@ class Prices(Frozen, frozen=True):
                 return None
             total += price * hours
         return round(total, 2)
+
+
+def with_node_prices(given: Prices, by_node_group: Mapping[str, float], ledger: Ledger) -> Prices:
+    """The GPUPools' prices come first. A pool whose nodes differ in price gets their mean over its billed time."""
+    billed = defaultdict(list)
+    for name, gpu_totals in ledger.nodes.items():
+        node = ledger.inventory.nodes[name]
+        own = by_node_group.get(node.node_group)
+        price = given.of(node.pool) if own is None else own / node.hardware.gpus
+        if minutes := gpu_totals.gpu_minutes.sum():
+            billed[node.pool].append((price, minutes, own is not None))
+    means = {
+        pool: float(sum((price or 0) * minutes for price, minutes, _ in nodes) / sum(each[1] for each in nodes))
+        for pool, nodes in billed.items()
+        if any(own for _, _, own in nodes) and all(price is not None for price, _, _ in nodes)
+    }
+    return Prices(given.default, {**given.by_pool, **means})
 
 
 def total_row(ledger: Ledger, prices: Prices) -> LedgerRow:
@@ -57,7 +76,21 @@ def namespace_rows(ledger: Ledger, prices: Prices) -> list[LedgerRow]:
     namespaces: defaultdict[str, Entries] = defaultdict(list)
     for workload, pools in ledger.workloads.items():
         namespaces[workload.namespace or workload.name] += pools.items()
-    return _largest_first(_row(name, entries, prices) for name, entries in namespaces.items())
+    rows = _largest_first(_row(name, entries, prices) for name, entries in namespaces.items())
+    shares = shares_of(ledger, prices)[0]
+    return [_with_share(row, shares[row.name]) if row.cost is not None else row for row in rows]
+
+
+def _with_share(row: LedgerRow, share: Share) -> LedgerRow:
+    return replace(row, cost=round(sum(share), 2), used_cost=share.used, shared_cost=share.shared)
+
+
+def shares_of(ledger: Ledger, prices: Prices) -> tuple[dict[str, Share], float]:
+    held: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
+    for workload, pools in ledger.workloads.items():
+        for pool, gpu_totals in pools.items():
+            held[pool][workload.namespace or workload.name] += gpu_totals.gpu_minutes.sum() / 60
+    return share_out(PoolUse(e.cost or 0, e.billed_gpu_hours, held[e.name]) for e in pool_rows(ledger, prices))
 
 
 def workload_rows(ledger: Ledger, prices: Prices) -> list[LedgerRow]:

@@ -18,6 +18,7 @@ Periods = Sequence[range]  # each a range of minutes, counted from the window's 
 class GpuNode(Frozen, frozen=True, kw_only=True):
     name: str
     pool: str
+    node_group: str = ""
     hardware: GpuHardware
     billed: Periods
     seen: Periods  # when the metrics show its Machine or Node; other billed time is a monitoring outage

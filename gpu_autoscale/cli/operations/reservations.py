@@ -165,9 +165,10 @@ class Reservations:
                     yield "It replaces the reservation of that name."
             elif other.start < added.end and added.start < other.end:
                 yield f"It overlaps reservation {other.reservation}. They do not add up: the larger counts."
-        if pool.hourly_price:
-            cost = pool.hourly_price * added.min_nodes * (added.end - added.start) / 3600
-            yield f"At the pool's hourlyPrice those nodes cost {cost:,.2f} for that time."
+        hours = added.min_nodes * (added.end - added.start) / 3600
+        if costs := sorted({price * hours for name in pool.node_groups if (price := pool.price_of(name))}):
+            most = f" to {costs[-1]:,.2f}" if costs[1:] else ""
+            yield f"At the pool's prices those nodes cost {costs[0]:,.2f}{most} for that time."
 
 
 def _named(window: TimeWindow, existing: Sequence[TimeWindow]) -> TimeWindow:

@@ -285,6 +285,7 @@ def decode_queued_work(raw: Json) -> QueuedWork:
         message=next(quota_messages, ""),
         flavors=tuple(dict.fromkeys(flavor for each in assigned for flavor in each.flavors.values())),
         reserved_at=parse_time(reserved.last_transition_time) if reserved else 0,
+        check_failed=any(each.state in ("Retry", "Rejected") for each in status.admission_checks),
         lacks_topology=any(each.delayed_topology_request == "Pending" for each in assigned),
         requeue_at=parse_time(status.requeue_state.get("requeueAt")),
         evicted_because=evicted.message if evicted else "",
@@ -298,6 +299,7 @@ def _part(pod_set: _WorkloadPodSet, meta: ObjectMeta) -> Part:
     return Part(
         pod=msgspec.structs.replace(pod, required_topology=pod_set.topology_request.required),
         count=pod_set.min_count or pod_set.count,
+        min_count=pod_set.min_count,
         wants_topology=pod_set.topology_request != _TopologyRequest(),
     )
 

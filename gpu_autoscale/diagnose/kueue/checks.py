@@ -70,6 +70,11 @@ def why_not_admitted(work: QueuedWork, analysis: Analysis) -> Answer:
         message = f"{has_quota}, and its checks have passed. Kueue finds no one topology domain with room for its pods."
         return Answer("WaitsForTopology", message, act("Require a wider level, or submit it again.", describe))
     said = tuple(sentence(f"check {name} said: {text}") for name, text in work.pending_checks.items() if text)
+    if work.check_failed:
+        message = (
+            f"Its admission check {listed(work.pending_checks)} has failed. After a few tries Kueue deactivates it."
+        )
+        return Answer("AdmissionCheckFailed", message, act("Put right what the check says, and submit it again."), said)
     if not work.pending_checks:
         answer = Answer("WaitsForAdmission", f"{has_quota}, and Kueue is admitting it.", wait("Wait a moment."))
         return unless_overdue(answer, waited, A_MOMENT, by_admin("Check that Kueue runs.", describe))

@@ -88,6 +88,8 @@ def _why_no_quota(work: QueuedWork, analysis: Analysis) -> Answer:
     """What Kueue has written comes first. Our model adds the cure, or stands in where Kueue has written nothing."""
     queues, rules = analysis.evidence.queues, rules_of(analysis)
     name, said = queues.cluster_queue_of(work), "" if work.evicted_because else work.message
+    if _TOO_LARGE in said and any(each.min_count for each in work.pod_sets):
+        said = ""  # that is about all of its pods, and it would start with fewer
     queue, ahead = queues.cluster_queues.get(name), place_in_line(work, analysis)
     never = rules.never_admits(work)
     if never and (_FOR_QUOTA not in said or never.reason.startswith("Queue")):

@@ -198,7 +198,7 @@ class CostCapReached(Problem, frozen=True):
 
 class PriceUnknown(Problem, frozen=True):
     node_group: Public[GroupRef]
-    says = "a cost cap is set and {node_group} has no price; set spec.hourlyPrice on its pool"
+    says = "a cost cap is set and {node_group} has no price; set spec.hourlyPrice on its pool, to 0 if it is free"
 
 
 class BackingOff(Problem, frozen=True):
@@ -225,6 +225,16 @@ class PodsWaiting(Reason, frozen=True):
 
     def words(self, now: float) -> str:
         return f"{count(self.pods, 'pod')} waiting for {count(self.gpus, 'GPU')}"
+
+
+class MinimumNotMet(Problem, frozen=True):
+    minimum: Public[int]
+    because: Public[Reason]
+    window: TimeWindow | None = None
+
+    def words(self, now: float) -> str:
+        what = f"reservation {self.window.reservation}" if self.window and self.window.reservation else "its minimum"
+        return f"the pool stays below the {count(self.minimum, 'node')} of {what}: {self.because.words(now)}"
 
 
 class BelowMinimum(Reason, frozen=True):

@@ -30,7 +30,7 @@ class Limits:
         self.counted[group.name] += nodes
         if group.writable:  # advice must not use up a cap that a real scale-up needs
             self._gpus += nodes * (group.shape.gpus if group.shape else 0)
-            self._hourly += nodes * (group.hourly_price or 0)
+            self._hourly += nodes * (group.billed_price or 0)
 
     def blocker(self, group: NodeGroup) -> Reason | None:
         """Why the group may not have one more node."""
@@ -92,8 +92,10 @@ class Limits:
 
     def _cost_cap(self, group: NodeGroup) -> Reason | None:
         policy, price = self._policy, group.hourly_price
-        if price is None:
-            return None if self.money_left() == math.inf else PriceUnknown(group.ref)
+        if price == 0 or self.money_left() == math.inf:
+            return None
+        if price is None or self._state.totals.unpriced:
+            return PriceUnknown(self._state.totals.unpriced or group.ref)
         if price <= self.money_left():
             return None
         hourly = self._hourly + price

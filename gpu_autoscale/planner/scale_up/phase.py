@@ -9,6 +9,7 @@ from gpu_autoscale.model.memory import Backoff
 from gpu_autoscale.model.plan import Step, Verdict
 from gpu_autoscale.model.pods import Pod
 from gpu_autoscale.model.reasons import Reason, pods
+from gpu_autoscale.model.reasons.pools import CostCapReached, GpuCapReached, MinimumNotMet, PriceUnknown
 from gpu_autoscale.planner.deadlines import Deadlines
 from gpu_autoscale.planner.fit import Fitter, PodRequirements
 from gpu_autoscale.planner.scale_up import provisioning_requests
@@ -44,7 +45,7 @@ class ScaleUp:
     unplaced: Sequence[Unplaced]
     answers: Sequence[Step]  # to ProvisioningRequests
     next_deadline: float | None
-    spare_problems: Mapping[str, Sequence[Reason]]  # by pool
+    problems: Mapping[str, Sequence[Reason]]  # by pool
     # What is spoken for:
     reserved_for: Mapping[MachineState, str]  # the name of a demand that is counted on the machine
     may_be_bound_to: Mapping[MachineState, str]  # likewise, for a pod that no scheduler has looked at yet
@@ -99,8 +100,7 @@ def scale_up(state: ClusterState) -> ScaleUp:
         verdicts += verdicts_on(demands, placer.selector)
     for demand in demands:
         feedback.watch(demand)
-    for pool in state.pools.values():
-        _add_nodes_up_to_minimum(pool, limits)
+    short = {name: _add_nodes_up_to_minimum(pool, limits) for name, pool in state.pools.items()}
     judged = [placement for placement in placements if not placement.demand.is_unjudged]
     unjudged = [placement for placement in placements if placement.demand.is_unjudged]
     reserved_for = _reserved_machines(judged, nominated, state) | kept_for_gangs
@@ -113,7 +113,9 @@ def scale_up(state: ClusterState) -> ScaleUp:
             _unplaced(each) for each in judged if each.demand.may_scale_up and not (each.node or each.demand.pool)
         ],
         answers=[step for step in answers if step],
-        spare_problems={name: spare_problems(pool, spares[name], limits) for name, pool in state.pools.items()},
+        problems={
+            name: [*short[name], *spare_problems(pool, spares[name], limits)] for name, pool in state.pools.items()
+        },
         next_deadline=deadlines.earliest,
         reserved_for=reserved_for,
         may_be_bound_to=_reserved_machines(unjudged, (), state),
@@ -152,11 +154,12 @@ def _place_nominated(verdicts: Iterable[Verdict], state: ClusterState, fitter: F
     return placed
 
 
-def _add_nodes_up_to_minimum(pool: PoolState, limits: Limits) -> None:
+def _add_nodes_up_to_minimum(pool: PoolState, limits: Limits) -> list[Reason]:
+    """Gives the pool's problem, where a cap keeps it below."""
     present = len([machine for machine in pool.machines if machine.in_service or machine.upcoming])
     missing = pool.min_nodes - present - sum(limits.counted[group.name] for group in pool.groups if group.writable)
     if missing <= 0:
-        return
+        return []
     costs = node_costs(pool.groups)
     for group in sorted(pool.groups, key=lambda group: (preference(group), costs[group.name])):
         if not group.writable:  # nodes that are only advised fill just what real ones could not
@@ -164,6 +167,9 @@ def _add_nodes_up_to_minimum(pool: PoolState, limits: Limits) -> None:
         while missing > 0 and not limits.blocker(group):
             limits.count(group, 1)
             missing -= 1
+    blockers = map(limits.blocker, pool.groups) if missing > 0 else ()
+    caps = [each for each in blockers if isinstance(each, GpuCapReached | CostCapReached | PriceUnknown)]
+    return [MinimumNotMet(pool.min_nodes, cap, pool.window) for cap in caps[:1]]
 
 
 def _reserved_machines(

@@ -109,7 +109,7 @@ class NodeGroup(Frozen, frozen=True, kw_only=True, eq=False):
     previous: NodeGroupMemory  # what the last plan remembered of it
     mode: Mode
     ready_timeout: float
-    hourly_price: float | None
+    hourly_price: float | None  # what one more node adds to the bill: nothing, for prepaid capacity
     live_machines: int  # the Machines that exist and count as replicas
     machines: Sequence[MachineState] = ()
     shape: Shape | None = None
@@ -124,6 +124,10 @@ class NodeGroup(Frozen, frozen=True, kw_only=True, eq=False):
     template: TemplateMemory | None = None
     advice_only_reason: Reason | None = None
     known_blocker: Reason | None = None  # set only where the state comes from the leader's summary, which has no prices
+
+    @property
+    def billed_price(self) -> float | None:
+        return self.pool.price_of(self.name) if self.pool else None
 
     @property
     def name(self) -> str:

@@ -54,10 +54,12 @@ def total_cost(costs: Sequence[NodeCost], counts: Sequence[float]) -> NodeCost:
 
 def totals(objects: ClusterObjects, groups: Iterable[NodeGroup], nodes_in_groups: Container[str]) -> Totals:
     """What the cluster-wide caps are compared with."""
-    gpus, hourly = 0, 0.0
+    gpus, hourly, unpriced = 0, 0.0, None
     for group in groups:
         for machine in filter(_is_billed, group.machines):
-            hourly += group.hourly_price or 0
+            hourly += group.billed_price or 0
+            if group.pool and group.billed_price is None:
+                unpriced = group.ref
             if group.shape:
                 gpus += group.shape.gpus
             elif machine.node:
@@ -66,7 +68,7 @@ def totals(objects: ClusterObjects, groups: Iterable[NodeGroup], nodes_in_groups
         if name not in nodes_in_groups:
             gpus += physical_gpus(node, objects.is_accelerator)
     monthly = spent(objects.snapshot.memory.spend, objects.now)
-    return Totals(gpus=gpus, hourly_cost=round(hourly, _DECIMALS), monthly_cost=monthly)
+    return Totals(gpus=gpus, hourly_cost=round(hourly, _DECIMALS), monthly_cost=monthly, unpriced=unpriced)
 
 
 def updated_spend(previous: Spend, current: Totals, now: float) -> Spend:

@@ -174,7 +174,7 @@ def _configured_group(
         # Giving back a physical host wipes its disks, and giving back prepaid capacity saves nothing.
         mode = pool.mode or (Mode.SCALE if template.virtual and not template.prepaid else Mode.GROW_ONLY)
         ready_timeout = pool.ready_timeout or ready_timeout
-        price = pool.hourly_prices.get(group_spec.name, 0 if template.prepaid else pool.hourly_price)
+        price = 0 if template.prepaid else pool.price_of(group_spec.name)
     return NodeGroup(
         spec=group_spec,
         pool=pool,

@@ -129,7 +129,7 @@ def _described(name: str, pool: Pool, known: Mapping[str, NodeGroupSpec], nodes:
 
 
 def _price(name: str, node_type: NodeType, pool: Pool) -> float | None:
-    return pool.hourly_prices.get(name, pool.hourly_price) if node_type.hourly_price is None else node_type.hourly_price
+    return pool.price_of(name) if node_type.hourly_price is None else node_type.hourly_price
 
 
 def _as_replayed(pool: Pool, node_types: Mapping[str, NodeType]) -> Pool:

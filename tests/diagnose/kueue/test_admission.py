@@ -167,10 +167,61 @@ def test_a_strict_queue_is_blocked_by_a_workload_that_can_never_be_admitted(worl
     queue = world.queue()
     world.work("huge", 8, age=30)
     world.work("tune", 1)
-    assert world.ask("why", "job/tune")["reason"] == "WaitsForQuota"
+    assert world.ask("why", "job/tune")["reason"] == "WaitsForAdmission"
     queue["spec"]["queueingStrategy"] = "StrictFIFO"
     answer = world.ask("why", "job/tune")
     assert (answer["reason"], "team/huge" in answer["message"]) == ("QueueBlocked", True)
+
+
+def with_check(world, kind="best-effort-atomic-scale-up", controller="provisioning-request"):
+    api = {"apiVersion": "kueue.x-k8s.io/v1beta2"}
+    config = {"provisioningClassName": f"{kind}.autoscaling.x-k8s.io"}
+    world.add(document("ProvisioningRequestConfig", "ready", spec=config, **api))
+    check = {"controllerName": f"kueue.x-k8s.io/{controller}", "parameters": {"name": "ready"}}
+    world.add(document("AdmissionCheck", "check", spec=check, **api))
+    world.find("ClusterQueue", "team-quota")["spec"]["admissionChecksStrategy"] = {
+        "admissionChecks": [{"name": "check"}]
+    }
+
+
+@pytest.mark.parametrize(
+    ("check", "pods", "expected"),
+    [
+        ({}, 4, "AfterScaleUp"),
+        ({}, 5, "Never"),
+        ({"kind": "check-capacity"}, 1, "RunsNow"),
+        ({"kind": "check-capacity"}, 2, "Never"),
+        ({"controller": "approval"}, 1, "Unknown"),
+    ],
+)
+def test_under_a_check_a_job_starts_whole_or_not_at_all(world, check, pods, expected):
+    world.queue(gpus=64)
+    world.node("a")
+    with_check(world, **check)
+    assert verdict(world, queued(4, pods)) == expected
+
+
+def test_a_job_that_accepts_fewer_pods_gets_as_many_as_there_is_quota_for(world):
+    world.queue(gpus=4, used=1)
+    flexible = queued(1, 8)
+    flexible["metadata"]["annotations"] = {"kueue.x-k8s.io/job-min-parallelism": "2"}
+    assert world.fit(flexible)[0]["message"].startswith("Kueue admits 3 of its 8 pods")
+
+
+@pytest.mark.parametrize(("priority", "expected"), [(None, "Waits"), ("high", "AfterScaleUp"), ("typo", "Never")])
+def test_a_strict_queue_lets_only_a_higher_priority_pass(world, priority, expected):
+    world.queue(gpus=4, used=2)["spec"]["queueingStrategy"] = "StrictFIFO"
+    world.add(document("WorkloadPriorityClass", "high", apiVersion="kueue.x-k8s.io/v1beta2", value=10))
+    world.work("head", 4)
+    new = queued(1)
+    new["metadata"]["labels"] = QUEUED | ({"kueue.x-k8s.io/priority-class": priority} if priority else {})
+    assert verdict(world, new) == expected
+
+
+def test_preemption_is_not_followed(world):
+    world.queue(gpus=4, used=4)["spec"]["preemption"] = {"withinClusterQueue": "LowerPriority"}
+    world.work("batch", 4, admitted=True, priority=-1)
+    assert verdict(world, queued(1)) == "Unknown"
 
 
 @pytest.fixture
@@ -193,7 +244,7 @@ def test_a_topology_aware_flavor_never_scales_a_pool_up_from_zero(topology_aware
 )
 def test_only_a_provisioning_check_on_that_flavor_helps(topology_aware, controller, flavors, helps):
     world = topology_aware
-    world.add(document("AdmissionCheck", "check", spec={"controllerName": f"kueue.x-k8s.io/{controller}"}))
+    with_check(world, controller=controller)
     checks = {"admissionChecks": [{"name": "check", "onFlavors": flavors}]}
     world.find("ClusterQueue", "team-quota")["spec"]["admissionChecksStrategy"] = checks
     assert verdict(world, queued()) == ("AfterScaleUp" if helps else "Never")

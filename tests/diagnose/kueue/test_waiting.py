@@ -1,6 +1,9 @@
-import pytest
+from pathlib import Path
 
-from tests.world import job
+import pytest
+import yaml
+
+from tests.world import ago, job
 
 QUEUED = {"kueue.x-k8s.io/queue-name": "gpus"}
 VERSIONS = pytest.mark.parametrize("version", ["v1beta1", "v1beta2"])
@@ -64,3 +67,24 @@ def test_fit_counts_quota_and_takes_the_flavors_toleration(world):
     world.flavor()
     jobs = [job(name, gpus, n, QUEUED, tolerations=[]) for name, gpus, n in (("a", 3, 1), ("b", 2, 1), ("c", 4, 2))]
     assert [each["verdict"] for each in world.fit(*jobs)] == ["AfterScaleUp", "Waits", "Never"]
+
+
+@pytest.mark.parametrize(
+    ("job", "reason"),
+    [("failed-check", "AdmissionCheckFailed"), ("partial", "WaitsForQuota"), ("two-flavors", "WaitsForQuota")],
+)
+def test_what_a_real_kueue_wrote(world, job, reason):
+    world.queue(gpus=4, used=2)
+    world.objects += yaml.safe_load_all(Path(__file__).with_name("workloads.yaml").read_text())
+    assert world.ask("why", f"job/{job}")["reason"] == reason
+
+
+def test_backoff_and_kueues_own_words_come_before_our_model(world):
+    world.queue()
+    world.work("evicted", 1)["status"]["requeueState"] = {"count": 1, "requeueAt": ago(-5)}
+    world.work("odd", 1, said="couldn't assign flavors to pod set main: a rule that is new to us")
+    answers = [world.ask("why", f"job/{name}") for name in ("evicted", "odd")]
+    assert [(each["reason"], each["needsAction"]) for each in answers] == [
+        ("RequeueBackoff", True),
+        ("NotAdmitted", True),
+    ]

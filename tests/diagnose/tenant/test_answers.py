@@ -133,7 +133,7 @@ def test_a_kind_that_may_not_be_listed_matters_only_to_work_that_uses_it():
         one_node(), forbidden=[evidence.CLUSTER_QUEUE, kinds.PRIORITY_CLASS], in_project=[evidence.LOCAL_QUEUE]
     )
     plain = workload(pod(), queued_whole=True)
-    ranked = replace(plain, parts=(replace(plain.parts[0], priority_class="low"),))
+    ranked = replace(plain, parts=(replace(plain.parts[0], pod=pod(priority_class="low")),))
     told = [views.fit(each)[0][1].verdict for each in (plain, replace(plain, queue="gpus"), ranked)]
     assert told == ["RunsNow", "Unknown", "Unknown"]
 

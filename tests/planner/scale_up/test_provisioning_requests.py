@@ -3,7 +3,7 @@ from msgspec.structs import replace
 
 from gpu_autoscale.model.gangs import ATOMIC_SCALE_UP, CHECK_CAPACITY, PodSet, ProvisioningRequest
 from gpu_autoscale.model.machines import ProviderError
-from gpu_autoscale.model.nodes import HOSTNAME
+from gpu_autoscale.model.nodes import HOSTNAME, ZONE
 from gpu_autoscale.model.pods import PodTerm
 from gpu_autoscale.model.pools import Policy
 from gpu_autoscale.model.selectors import Requirement
@@ -144,3 +144,54 @@ def test_busy_nodes_outside_the_pools_may_yet_hold_a_request():
     cluster = requested(count=2, max_nodes=1).add(pod("long", gpus=4, node="fixed"))
     cluster.nodes["fixed"] = node("fixed")
     assert "Failed" not in answers(cluster.wait(DAY))
+
+
+def with_nodes(cluster, *nodes):
+    cluster.nodes |= {each.name: each for each in nodes}
+    return cluster
+
+
+def change_request(cluster, **fields):
+    cluster.provisioning_requests["train"] = replace(cluster.provisioning_requests["train"], **fields)
+    return cluster
+
+
+@pytest.mark.parametrize(("key", "gpus", "nodes"), [(ZONE, 3, 2), (HOSTNAME, 2, 1), (HOSTNAME, 3, 0), ("rack", 3, 0)])
+def test_nodes_are_added_only_where_one_domain_can_hold_the_request(key, gpus, nodes):
+    cluster = requested(template=pod("rank", gpus=gpus, required_topology=key)).settle()
+    assert (cluster.made, answers(cluster).get("Failed", False)) == (nodes, (key, gpus) == (HOSTNAME, 3))
+
+
+def test_free_gpus_in_two_zones_do_not_provision_a_request_for_one():
+    cluster = requested(template=pod("rank", gpus=3, required_topology=ZONE))
+    with_nodes(cluster, node("a", zone="us-east-1a"), node("b", zone="us-east-1b")).settle()
+    assert (cluster.made, answers(cluster)["Provisioned"]) == (1, False)
+
+
+def test_a_request_under_an_old_name_starts_afresh():
+    old = {"gpus": 4, "provisioning_request": "train", "node": "gone"}
+    cluster = requested(count=1).add(pod("failed", finished=True, **old)).add(pod("earlier", created=NOW - 60, **old))
+    assert cluster.settle().made == 1
+
+
+def test_the_older_request_goes_first_whatever_its_name():
+    cluster = with_nodes(requested(count=1, max_nodes=0), node("a"))
+    cluster.provisioning_requests["a"] = replace(
+        cluster.provisioning_requests["train"], name="a", uid="a", created=NOW + 1
+    )
+    assert answers(cluster.settle())["Provisioned"]
+
+
+def test_the_parameters_of_a_request():
+    assert answers(change_request(requested(kind=CHECK_CAPACITY), no_retry=True).settle())["Failed"]
+    assert answers(change_request(requested(kind=CHECK_CAPACITY), processor="other").settle()) == {}
+    cluster = change_request(requested(), valid_for=100)
+    assert "Failed" not in answers(cluster.wait(99))
+    assert answers(cluster.wait(2))["Failed"]
+
+
+@pytest.mark.parametrize(("grace", "waited", "nodes"), [(30, 35, 0), (30, 45, 1), (3600, 0, 1)])
+def test_the_gpus_of_a_terminating_pod_are_supply_until_its_grace_period_is_over(grace, waited, nodes):
+    victim = pod("victim", gpus=4, node="a", deleting=True, gone_by=NOW + grace)
+    cluster = with_nodes(FakeCluster(), node("a")).add(victim).add(pending_pod(gpus=4)).settle()
+    assert cluster.wait(waited).made == nodes

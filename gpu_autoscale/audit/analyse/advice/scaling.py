@@ -26,7 +26,6 @@ BUSY_ENOUGH = 70  # percent useful
 WORTH_SAVING = 0.05  # of the pool's hours
 USUAL_BOOT = 600  # seconds, where no node was seen to boot
 STOPPED_AFTER = 180  # idle minutes: the defaults of `reclaim`, two hours and an hour's notice
-MAX_REPLAYED_JOBS = 500  # over all pools; the planner takes milliseconds for each
 
 
 def jobs_of(runs: Iterable[PodRun], window: AuditWindow) -> list[Job]:
@@ -51,19 +50,17 @@ def fixed_or_autoscaled(
     for run in ledger.runs:
         runs[run.node.pool].append(run)
     boot = {each.name: each.median_seconds for each in boots}
-    all_runs = max(sum(map(len, runs.values())), MAX_REPLAYED_JOBS)
     advice = []
     for pool in pools:
         if reason := _reason_to_stay_fixed(pool, max_wait):
             advice.append(PoolAdvice(pool=pool.name, verdict="Fixed", reason=reason))
             continue
-        limit = max(MAX_REPLAYED_JOBS // 10, math.ceil(len(runs[pool.name]) * MAX_REPLAYED_JOBS / all_runs))
         own, boot_seconds = runs[pool.name], boot.get(pool.name, USUAL_BOOT)
-        alone = _replay(ledger, pool, own, own, boot_seconds, limit, prices)
+        alone = _replay(ledger, pool, own, own, boot_seconds, prices)
         verdict = _advise(pool, alone, max_wait)
         if idle_workloads := _idle_workloads(own):
             shortened = [part for run in own for part in _if_stopped_when_idle(run)]
-            together = _replay(ledger, pool, own, shortened, boot_seconds, limit, prices)
+            together = _replay(ledger, pool, own, shortened, boot_seconds, prices)
             verdict = _with_stopping(verdict, pool, alone, together, idle_workloads, max_wait)
         if verdict.verdict == "Fixed" and pool.held_idle_gpu_hours > pool.billed_gpu_hours / 2:
             remark = "Pods hold most of its hours idle, which no autoscaler frees: see the advice on those workloads."
@@ -150,28 +147,25 @@ def _replay(
     recorded: Sequence[PodRun],
     replayed: Sequence[PodRun],
     boot: float,
-    limit: int,
     prices: Prices,
 ) -> ReplayResult:
     window = ledger.inventory.window
     nodes = [node for node in ledger.inventory.nodes.values() if node.pool == pool.name]
     jobs = jobs_of(replayed, window)
     config = ReplayConfig.of(_node_types(nodes, jobs), boot=boot, max_nodes=max(len(nodes), 1000))
-    start = jobs[-limit].submit if len(jobs) > limit else window.start
-    sample = [_remainder_from(start, job) for job in jobs if job.submit + job.run > start]
+    jobs = [_remainder_from(window.start, job) for job in jobs if job.submit + job.run > window.start]
     billed = mean_wait = p95_wait = 0.0
-    if sample:
-        outcome = replay(sample, config, until=window.end - start_of(sample))
-        billed = outcome.bill * _gpu_seconds(jobs) / _gpu_seconds(sample)
-        mean_wait, p95_wait = outcome.mean_wait_seconds, outcome.p95_wait_seconds
+    if jobs:
+        outcome = replay(jobs, config, until=window.end - start_of(jobs))
+        billed, mean_wait, p95_wait = outcome.bill, outcome.mean_wait_seconds, outcome.p95_wait_seconds
     # Gaps in the metrics, and work that no pod accounts for, are not replayed and so are not counted as saved.
     unexplained = pool.useful_gpu_hours + pool.held_idle_gpu_hours + pool.unknown_gpu_hours
     billed += max(unexplained - sum(run.gpu_minutes for run in recorded) / 60, 0)
     billed += pool.pinned_gpu_hours  # the simulator has no such pods, and they would keep their nodes still
     saved = pool.billed_gpu_hours - billed
     return ReplayResult(
-        jobs=len(sample),
-        hours=round((window.end - start) / 3600, 2),
+        jobs=len(jobs),
+        hours=round((window.end - window.start) / 3600, 2),
         boot_seconds=boot,
         billed_gpu_hours=round(billed, 2),
         saved_gpu_hours=round(saved, 2),
@@ -183,10 +177,6 @@ def _replay(
 
 def _remainder_from(start: float, job: Job) -> Job:
     return job if job.submit >= start else replace(job, submit=start, run=job.submit + job.run - start)
-
-
-def _gpu_seconds(jobs: Iterable[Job]) -> float:
-    return sum(job.gpus * job.run for job in jobs)
 
 
 def _node_types(nodes: Sequence[GpuNode], jobs: Sequence[Job]) -> list[NodeType]:
