@@ -19,15 +19,11 @@ from gpu_autoscale.audit.render.page import render_page
 from gpu_autoscale.audit.render.spreadsheet import ledger_csv
 from gpu_autoscale.audit.report import Report
 from gpu_autoscale.cli import output
-from gpu_autoscale.cli.input.cluster import connect
 from gpu_autoscale.cli.input.metrics import open_prometheus, prices_of
+from gpu_autoscale.cli.input.pools import pools_if_any
 from gpu_autoscale.cli.options import ReadOptions
 from gpu_autoscale.cli.views.audit import show
-from gpu_autoscale.cluster.listing import Listing
 from gpu_autoscale.cluster.oc import Oc
-from gpu_autoscale.codec.kinds import GPU_POOL
-from gpu_autoscale.codec.ours.pools import PoolRecord
-from gpu_autoscale.codec.snapshot import decode_object
 from gpu_autoscale.model.base import Frozen
 from gpu_autoscale.model.errors import UserError
 from gpu_autoscale.simulator.history.jobs import write_history
@@ -71,9 +67,9 @@ def run(flags: AuditFlags) -> None:
     for note in report.notes:
         output.note(note)
     if flags.html:
-        _write(flags.html, render_page(report, ledger))
+        output.write_file(flags.html, render_page(report, ledger))
     if flags.jobs_csv:
-        _write(flags.jobs_csv, write_history(jobs_of(ledger.runs, ledger.inventory.window)))
+        output.write_file(flags.jobs_csv, write_history(jobs_of(ledger.runs, ledger.inventory.window)))
 
 
 def _audit(flags: AuditFlags) -> tuple[Report, Ledger]:
@@ -98,12 +94,7 @@ def _audit(flags: AuditFlags) -> tuple[Report, Ledger]:
 
 
 def _node_prices(flags: AuditFlags) -> dict[str, float]:
-    """None, where there is no cluster or no GPUPool: an audit needs only a Prometheus."""
-    try:
-        raws = list(Listing(connect(ReadOptions(flags.kubeconfig, flags.context)), GPU_POOL))
-    except UserError:
-        return {}
-    pools = [each.pool for raw in raws if isinstance(each := decode_object(GPU_POOL, raw), PoolRecord)]
+    pools = pools_if_any(ReadOptions(flags.kubeconfig, flags.context))
     return {name: price for pool in pools for name in pool.node_groups if (price := pool.price_of(name)) is not None}
 
 
@@ -121,11 +112,3 @@ def _progress(steps: int) -> Iterator[Callable[[], None]]:
     with click.progressbar(length=steps, label="Auditing", file=sys.stderr, hidden=hidden, width=0) as bar:
         yield lambda: bar.update(1)
         bar.update(1)  # the last step stands for working out the advice
-
-
-def _write(path: str, text: str) -> None:
-    try:
-        Path(path).write_text(text, encoding="utf-8", newline="")
-    except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.strerror}.", "Choose another place.") from None
-    output.say(f"Wrote {path}.", "dim", err=True)

@@ -13,7 +13,7 @@ from gpu_autoscale.model.errors import UserError
 
 SECTIONS = {
     "Ask": ("status", "why", "plan", "fit", "doctor"),
-    "Measure": ("audit", "simulate", "demo"),
+    "Measure": ("history", "report", "audit", "simulate", "demo"),
     "Set up": ("init", "manifests", "run"),
     "Operate": ("reserve", "hold", "release", "pause", "resume", "reclaim", "snapshot"),
 }

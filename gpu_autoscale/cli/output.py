@@ -13,10 +13,12 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import click
 
+from gpu_autoscale.model.errors import UserError
 from gpu_autoscale.model.text import one_line, printable
 
 _STYLES: dict[str, dict[str, Any]] = {
@@ -130,6 +132,14 @@ def as_yaml(documents: Iterable[object]) -> str:
             return True
 
     return yaml.dump_all(documents, Dumper=Dumper, sort_keys=False, width=1000)
+
+
+def write_file(path: str, text: str) -> None:
+    try:
+        Path(path).write_text(text, encoding="utf-8", newline="")
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}.", "Choose another place.") from None
+    say(f"Wrote {path}.", "dim", err=True)
 
 
 def width(err: bool = False) -> int | None:

@@ -59,6 +59,10 @@ class Lease:
         return self._seen.spec.holder_identity if self._seen else ""
 
     @property
+    def renewed(self) -> str:
+        return self._seen.spec.renew_time if self._seen else ""
+
+    @property
     def vacant(self) -> bool:
         duration = self._seen.spec.lease_duration_seconds if self._seen else DURATION
         return self._read and (not self.holder or self._clock() >= self._changed_at + duration)
@@ -122,6 +126,7 @@ class Election:
         self.term = 0  # grows whenever we take the Lease from nobody or from another, who may have changed anything
         self._lease, self._scaler_lease, self._on_change, self._clock = lease, scaler_lease, on_change, clock
         self.keeps_summary: Callable[[], bool] = lambda: False  # asked at each renewal, which then says so
+        self.last_led_by_another = ""  # the last renewal of the Lease before we took it
         self._trusted_until = 0.0
         self._ours = False  # as far as we know, nobody else has held it since we did
         self._last_error = ""
@@ -176,6 +181,8 @@ class Election:
             self._ours, self._trusted_until = False, 0
             if not self._lease.vacant:
                 return
+        if not self._ours:
+            self.last_led_by_another = self._lease.renewed
         sent = self._clock()
         self._lease.write(self.identity, self._ours and self.keeps_summary())
         if not self._ours:

@@ -17,6 +17,7 @@ from gpu_autoscale.cluster.lease import Election, Lease
 from gpu_autoscale.cluster.permissions import require_rights
 from gpu_autoscale.cluster.writer import Writer
 from gpu_autoscale.codec import kinds
+from gpu_autoscale.controller import record_writer
 from gpu_autoscale.controller.event_recorder import EventRecorder
 from gpu_autoscale.controller.loop import Loop
 from gpu_autoscale.controller.metrics import Metrics
@@ -27,6 +28,7 @@ from gpu_autoscale.controller.settings import Settings
 from gpu_autoscale.controller.steps import Applier
 from gpu_autoscale.controller.summary_publisher import GAP, SummaryPublisher
 from gpu_autoscale.controller.trigger import Trigger
+from gpu_autoscale.controller.usage_counters import UsageCounters
 from gpu_autoscale.controller.write_queue import WriteQueue
 from gpu_autoscale.model.errors import UserError
 
@@ -57,12 +59,16 @@ class App:
             each.on_error = self._metrics.api_failed
         status, events = WriteQueue("status", gap=0), WriteQueue("an Event", gap=0.02)
         summaries = WriteQueue("the summary", gap=GAP)
-        self._queues = status, events, summaries
+        entries = WriteQueue("the record", gap=record_writer.GAP)
+        self._queues = status, events, summaries, entries
+        usage = UsageCounters(self._clock.now, lambda: election.leading)
+        self._metrics.registry.register(usage)
+        record = record_writer.RecordWriter(api, entries, home, election, usage, settings.team_costs)
         lease_name = kinds.ADVISOR_LEASE if settings.dry_run else kinds.SCALER_LEASE
         summary = SummaryPublisher(api, summaries, home, lease_name, settings.summary)
         election.keeps_summary = lambda: cache.fresh and summary.up_to_date
         publisher = Publisher(api, cache.stores, status, home, settings.dry_run)
-        reporter = Reporter(EventRecorder(api, events, settings.dry_run), publisher, self._metrics, summary)
+        reporter = Reporter(EventRecorder(api, events, settings.dry_run), publisher, self._metrics, summary, record)
         writer = Writer(api, cache.node_groups)
         applier = Applier(writer, self._trigger.wake_in)
         self._loop = Loop(settings, self._clock, cache, election, self._trigger, writer, applier, reporter)

@@ -1,10 +1,11 @@
-"""Reports a plan through logs, Events, status and metrics."""
+"""Reports a plan through logs, Events, status, metrics and the record."""
 
 from dataclasses import dataclass
 
 from gpu_autoscale.controller.event_recorder import EventRecorder
 from gpu_autoscale.controller.metrics import Metrics
 from gpu_autoscale.controller.publisher import Publisher
+from gpu_autoscale.controller.record_writer import RecordWriter
 from gpu_autoscale.controller.summary_publisher import SummaryPublisher
 from gpu_autoscale.controller.write_guard import WriteGuard
 from gpu_autoscale.model.actions import WriteNodeGroup
@@ -19,6 +20,7 @@ class Reporter:
     publisher: Publisher
     metrics: Metrics
     summary: SummaryPublisher
+    record: RecordWriter
 
     def new_term(self) -> None:
         self.recorder.forget()
@@ -30,6 +32,7 @@ class Reporter:
         """No plan can be made, so what the last one said is no longer known to be true."""
         self.metrics.forget()
         self.summary.forget()
+        self.record.stalled(now, guard)
         self.publisher.publish_stall(reason, now, guard.may_report_stall)
 
     def done(self, step: Step, plan: Plan, now: float, guard: WriteGuard) -> None:
@@ -45,3 +48,4 @@ class Reporter:
         self.recorder.planned(snapshot, plan, now, guard.may_publish)
         self.summary.publish(snapshot, plan, now, guard.may_publish)
         self.metrics.planned(snapshot, plan)
+        self.record.planned(snapshot, plan, now, guard)

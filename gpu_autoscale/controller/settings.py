@@ -37,6 +37,7 @@ class Settings(BaseSettings):
 
     dry_run: bool = Field(False, description="true or false")
     summary: bool = Field(True, description="true or false")
+    team_costs: bool = Field(False, description="true or false")
     listen: Annotated[str, AfterValidator(_address)] = Field(":8080", description="HOST:PORT or :PORT")
     namespace: str = Field("", pattern=r"^([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)?$", description="a namespace's name")
     management_kubeconfig: str = Field("", description="the path of a kubeconfig")

@@ -26,7 +26,7 @@ class MonthlySpend(Frozen, frozen=True, kw_only=True, rename="camel"):
 
 def monthly_spend(analysis: Analysis) -> MonthlySpend | None:
     """None where no price or cap on money is set."""
-    policy, totals, now = analysis.snapshot.policy, analysis.plan.totals, analysis.now
+    policy, totals = analysis.snapshot.policy, analysis.plan.totals
     priced = any(each.hourly_price for _, each in analysis.node_group_reports)
     if not (priced or totals.monthly_cost or _has_money_cap(analysis)):
         return None

@@ -50,6 +50,7 @@ class Leader(Frozen, frozen=True):
     name: str
     holder: str
     expires: float
+    renewed: float = 0
 
 
 class PublishedPool(Frozen, frozen=True, kw_only=True):

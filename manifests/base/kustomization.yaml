@@ -4,6 +4,7 @@ kind: Kustomization
 resources:
   - namespace.yaml
   - crd.yaml
+  - history.yaml
   - rbac.yaml
   - viewer.yaml
   - summary.yaml

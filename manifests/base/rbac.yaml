@@ -16,6 +16,9 @@ rules:
   - apiGroups: [gpu-autoscale.io]
     resources: [gpupools/status]
     verbs: [patch]
+  - apiGroups: [gpu-autoscale.io]
+    resources: [gpuhistories]
+    verbs: [create, patch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
@@ -138,11 +141,15 @@ rules:
     resourceNames: [gpu-autoscale-state]
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [get, patch]
+    verbs: [patch]
     resourceNames: [gpu-autoscale-summary]
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [create]
+    verbs: [update]
+    resourceNames: [gpu-autoscale-record]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create, get, list, delete] # the record's closed parts are named after their content
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -59,7 +59,7 @@ def test_a_node_with_no_price_under_a_cap_on_money_is_a_warning(world, cap):
     assert world.ask("status")["warnings"] == []
     record(world, **{cap: 100})
     in_pool, outside = world.ask("status")["warnings"]
-    assert "in-the-pool" in in_pool and "spec.hourlyPrice on pool tuning" in in_pool
+    assert "in-the-pool" in in_pool and "pool tuning has spec.hourlyPrice" in in_pool
     assert "in no pool, and so with no price: fixed" in outside
     assert f"! {in_pool}" in lines(world)
     assert world.findings()["UnpricedNodes"]["severity"] == "warning"

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from gpu_autoscale.audit.analyse.ledger import Ledger
 from gpu_autoscale.audit.analyse.rows import Prices
-from gpu_autoscale.audit.formatting import hours
 from gpu_autoscale.audit.history.records import NO_POD
 from gpu_autoscale.audit.history.series import LONGEST_SCRAPE_INTERVAL
 from gpu_autoscale.audit.history.window import MINUTE, timestamp
 from gpu_autoscale.audit.report import LedgerRow
+from gpu_autoscale.model.figures import hours
 from gpu_autoscale.model.text import count, span
 
 

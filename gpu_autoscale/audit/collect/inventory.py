@@ -186,6 +186,7 @@ def _assemble(
             nodes[name] = GpuNode(
                 name=name,
                 pool=pools[name],
+                node_group=node.machine_set or node_group_by_labels(node.labels, discovery.pools),
                 hardware=hardware,
                 billed=_across_outages(true_periods(seen), recorded),
                 seen=true_periods(seen),

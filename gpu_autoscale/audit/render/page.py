@@ -3,47 +3,35 @@
 import json
 import shlex
 
-import jinja2
-
 from gpu_autoscale.audit import formatting
 from gpu_autoscale.audit.analyse.ledger import Ledger
-from gpu_autoscale.audit.render import charts
+from gpu_autoscale.audit.render import heat_map
 from gpu_autoscale.audit.report import PARTS, Report, ResourceSetting, Sizing
+from gpu_autoscale.model import figures
 from gpu_autoscale.model.quantities import MIB
-from gpu_autoscale.model.text import printable, span
+from gpu_autoscale.pages import charts
+from gpu_autoscale.pages.environment import environment, render
 
-MAX_ROWS = 100  # in a table; JSON and CSV have them all
 _PATCHABLE = ("Deployment", "StatefulSet", "DaemonSet", "CronJob")
 
 
 def render_page(report: Report, ledger: Ledger) -> str:
-    pages = jinja2.Environment(
-        loader=jinja2.PackageLoader("gpu_autoscale.audit.render"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    pages.filters |= {
-        "hours": formatting.hours,
-        "money": formatting.money,
-        "percent": formatting.percent,
-        "size": formatting.size,
-    }
-    pages.filters |= {"span": span, "amount": _amount, "patch": _patch}
-    pages.globals |= {"PARTS": PARTS, "MAX_ROWS": MAX_ROWS, "MIB": MIB, "charts": charts, "formatting": formatting}
-    page = pages.get_template("report.html").render(
+    pages, window = environment(), ledger.inventory.window
+    pages.filters |= {"amount": _amount, "patch": _patch}
+    pages.globals |= {"PARTS": PARTS, "MIB": MIB, "formatting": formatting, "heat_map": heat_map}
+    return render(
+        pages,
+        "audit.html",
         report=report,
-        over_time=charts.ledger_chart(report.timeline),
-        heat=charts.heat_map(ledger),
+        over_time=charts.stacked(report.timeline.gpus, "GPUs"),
+        heat=heat_map.heat_map(ledger),
         gpus_measured=len(ledger.heat),
-        times=charts.time_marks(ledger.inventory.window),
+        times=charts.time_marks(window.start, window.end),
     )
-    return printable(page)
 
 
 def _amount(amount: int, setting: ResourceSetting) -> str:
-    return f"{amount / 1000:g}" if setting.field.endswith("cpu") else formatting.size(amount)
+    return f"{amount / 1000:g}" if setting.field.endswith("cpu") else figures.size(amount)
 
 
 def _patch(sizing: Sizing) -> str:

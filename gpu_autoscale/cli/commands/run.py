@@ -18,6 +18,7 @@ from gpu_autoscale.cli import options
     default=None,
     help="Publish a summary of the pools for every logged-in user.  [default: on]",
 )
+@click.option("--team-costs", is_flag=True, default=None, help="Let each project see what its GPU-hours cost.")
 @click.option("--listen", metavar="HOST:PORT", help="Where to serve /healthz, /readyz and /metrics.  [default: :8080]")
 @click.option("--log-level", metavar="LEVEL", help="debug, info, warning or error.  [default: info]")
 @click.option("--log-format", metavar="FORMAT", help="json, text, or auto: text on a terminal.  [default: auto]")

@@ -11,7 +11,8 @@ from gpu_autoscale.cli import options, output
 from gpu_autoscale.model.errors import UserError
 
 if TYPE_CHECKING:
-    from gpu_autoscale.simulator.replay.config import ReplayConfig
+    from gpu_autoscale.simulator.history.jobs import Job
+    from gpu_autoscale.simulator.replay.config import NodeType, ReplayConfig
 
 DEFAULT_NODE = "gpus=8,cpu=127,memory=1024Gi"
 DAY = 86_400
@@ -57,7 +58,9 @@ _LONGEST = {
 @click.option("--packing", is_flag=True, help="Use a scheduler that packs GPUs, for every policy.")
 @click.option("--sweep", is_flag=True, help="Try node sizes, timeouts and warm capacity, and recommend a GPUPool.")
 @click.option("--max-wait", type=options.DURATION, help="The longest mean wait that --sweep may recommend.")
+@click.option("--record", "last", type=options.DURATION, help="Replay so much of the cluster's record, such as 14d.")
 @options.output("json", "yaml")
+@options.source()
 def command(history: Path | None, until: float | None, sweep: bool, max_wait: float | None, **flags: Any) -> None:
     """Replay a job history, and compare bills and waits.
 
@@ -78,10 +81,14 @@ def command(history: Path | None, until: float | None, sweep: bool, max_wait: fl
     if max_wait is not None and not sweep:
         raise UserError("--max-wait is for --sweep.", "Add --sweep, or leave it out.")
     _check_durations({**flags, "until": until})
-    jobs = read_history(history or SAMPLE)
+    if history and flags["last"] is not None:
+        raise UserError("A file and --record are two histories.", "Give one of them.")
+    jobs, recorded_nodes = _from_record(flags) if flags["last"] is not None else (read_history(history or SAMPLE), [])
     config, documents = _replay_config(flags["nodes"], flags["pools"], flags["boot"], flags["packing"])
+    if recorded_nodes and not (flags["nodes"] or flags["pools"]):
+        config = config.of(recorded_nodes, flags["boot"], packing=flags["packing"])
     config = _with_overheads(_with_pool_settings(config, flags), flags)
-    if history is None:
+    if history is None and flags["last"] is None:
         output.note(f"This history is made up. Give your own, with the columns of {SAMPLE}")
     with progress_on_stderr("Replaying", 1 if sweep else len(POLICIES)) as progress:
         comparison = compare(jobs, config, until, () if sweep else POLICIES, progress)
@@ -90,6 +97,19 @@ def command(history: Path | None, until: float | None, sweep: bool, max_wait: fl
         simulate_view.show_sweep(comparison, found, simulate_view.recommended_pool(found, documents), form)
     elif not output.structured(comparison, form):
         simulate_view.show_comparison(comparison)
+
+
+def _from_record(flags: dict[str, Any]) -> tuple[list[Job], list[NodeType]]:
+    """The pods that held whole GPUs, and the nodes that have those."""
+    from gpu_autoscale.cli.input.record import read_whole_record
+    from gpu_autoscale.simulator.replay.recorded import jobs_of, node_types_of
+
+    record, now, _, _ = read_whole_record(flags["source"])
+    whole = (each for each in record.pods if each.gpus == each.units)
+    jobs = jobs_of(whole, max(now - flags["last"], record.whole_since), record.until)
+    if not jobs:
+        raise UserError("The record has no pod with whole GPUs in that time.", "Give --record a longer one.")
+    return jobs, node_types_of((each for each in record.machines if each.gpus == each.units), jobs)
 
 
 def _check_durations(flags: dict[str, Any]) -> None:

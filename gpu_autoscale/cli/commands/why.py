@@ -1,10 +1,15 @@
 """`why`"""
 
 import sys
+from functools import partial
+from typing import TYPE_CHECKING
 
 import click
 
 from gpu_autoscale.cli import completion, options
+
+if TYPE_CHECKING:
+    from gpu_autoscale.record.entries import Record
 
 
 @click.command("why")
@@ -23,7 +28,8 @@ def command(source: options.ReadOptions, output: str | None, subject: tuple[str,
     from gpu_autoscale.codec.plugin.evidence import KUEUE
     from gpu_autoscale.codec.plugin.workload_kinds import NOTEBOOK, needed_to_explain
     from gpu_autoscale.diagnose.tenant.waiting import WaitingAnalysis
-    from gpu_autoscale.diagnose.why.subjects import NODE, POOL, ask_about, ask_about_all, parse_subject
+    from gpu_autoscale.diagnose.why.past import explain
+    from gpu_autoscale.diagnose.why.subjects import NODE, POOL, ask_about_all, parse_subject
 
     text = "/".join(subject)
     kind, name = parse_subject(text) if subject else ("Pod", "")
@@ -37,7 +43,7 @@ def command(source: options.ReadOptions, output: str | None, subject: tuple[str,
         analysis = WaitingAnalysis(analysis, reading.summary, reading.namespace)
     namespace = "" if source.all_namespaces else source.namespace or reading.namespace
     if subject:
-        answers = [ask_about(kind, name, namespace, analysis)]
+        answers = [explain(kind, name, namespace, analysis, partial(_record, source) if about_work else lambda: None)]
         show(answers[0], output)
     else:
         report = ask_about_all(namespace, analysis)
@@ -45,3 +51,14 @@ def command(source: options.ReadOptions, output: str | None, subject: tuple[str,
         show_all(report, namespace, output)
     if any(each.needs_action for each in answers):
         sys.exit(1)
+
+
+def _record(source: options.ReadOptions) -> "Record | None":
+    """An answer does without it where there is none."""
+    from gpu_autoscale.cli.input.record import read_record
+    from gpu_autoscale.model.errors import UserError
+
+    try:
+        return None if source.snapshot else read_record(source).record
+    except UserError:
+        return None

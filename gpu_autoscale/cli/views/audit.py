@@ -3,6 +3,7 @@
 from gpu_autoscale.audit import formatting
 from gpu_autoscale.audit.report import PARTS, LedgerRow, Report
 from gpu_autoscale.cli.output import Cell, Styled, item, say, table
+from gpu_autoscale.model import figures
 
 BAR = 30  # columns
 _TONES = {"useful": "good", "heldIdle": "bad", "unknown": "dim"}
@@ -11,12 +12,12 @@ _TONES = {"useful": "good", "heldIdle": "bad", "unknown": "dim"}
 def show(report: Report, has_page: bool) -> None:
     totals = report.totals
     if report.made_up:
-        say(formatting.MADE_UP, "warn")
+        say(figures.MADE_UP, "warn")
     say(f"{report.start} to {report.end}", "dim")
     say(formatting.headline(report), "bold")
     if totals.cost is not None and totals.cost_per_useful_gpu_hour is not None:
-        each = formatting.money(totals.cost_per_useful_gpu_hour)
-        say(f"The bill was {formatting.money(totals.cost)}, or {each} for each useful GPU-hour.")
+        each = figures.money(totals.cost_per_useful_gpu_hour)
+        say(f"The bill was {figures.money(totals.cost)}, or {each} for each useful GPU-hour.")
     say()
     _ledger(totals)
     say()
@@ -37,9 +38,9 @@ def _ledger(totals: LedgerRow) -> None:
     rows: list[list[Cell]] = []
     for part, hours in totals.parts.items():
         share = hours / (totals.billed_gpu_hours or 1)
-        cost = [formatting.money(costs[part])] if costs else []
+        cost = [figures.money(costs[part])] if costs else []
         bar = Styled("#" * round(share * BAR), _TONES.get(part, "warn"))
-        rows.append([PARTS[part][1], formatting.hours(hours), *cost, formatting.percent(100 * share), bar])
+        rows.append([PARTS[part][1], figures.hours(hours), *cost, figures.percent(100 * share), bar])
     if costs:
         table(["", "GPU-hours", "cost", "share", ""], rows, right=(1, 2, 3))
     else:

@@ -1,7 +1,7 @@
 """How `reclaim` looks."""
 
-from gpu_autoscale.audit.formatting import money
 from gpu_autoscale.cli.output import Styled, command, item, say, show_notes, structured, table
+from gpu_autoscale.model.figures import money
 from gpu_autoscale.model.text import span
 from gpu_autoscale.reclaim.report import IdleWorkload, ReclaimReport
 

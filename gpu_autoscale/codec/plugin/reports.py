@@ -102,8 +102,8 @@ def decode_event(raw: Json) -> ObservedEvent:
 
 def decode_lease(raw: Json) -> Leader:
     wire = _lease(raw)
-    spec = wire.spec
-    return Leader(wire.metadata.name, spec.holder_identity, parse_time(spec.renew_time) + spec.lease_duration_seconds)
+    spec, renewed = wire.spec, parse_time(wire.spec.renew_time)
+    return Leader(wire.metadata.name, spec.holder_identity, renewed + spec.lease_duration_seconds, renewed)
 
 
 def decode_published_pool(raw: Json) -> PublishedPool:

@@ -7,10 +7,10 @@ import numpy as np
 from gpu_autoscale.audit.analyse.attribution import LedgerPart
 from gpu_autoscale.audit.analyse.ledger import GpuTotals, WorkloadUsage
 from gpu_autoscale.audit.analyse.runs import PodRun
-from gpu_autoscale.audit.formatting import size
 from gpu_autoscale.audit.history.hardware import GpuHardware
 from gpu_autoscale.audit.report import GpuAdvice
 from gpu_autoscale.catalog.accelerators import mig_geometries
+from gpu_autoscale.model.figures import size
 from gpu_autoscale.model.quantities import GPU, MIB
 
 ENOUGH_BUSY_MINUTES = 120

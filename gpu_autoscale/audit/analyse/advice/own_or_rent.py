@@ -1,8 +1,8 @@
 """Own or rent: what a useful GPU-hour costs on each side."""
 
-from gpu_autoscale.audit.formatting import money, percent
 from gpu_autoscale.audit.report import OwnOrRent
 from gpu_autoscale.model.base import Frozen
+from gpu_autoscale.model.figures import money, percent
 
 HOURS_A_YEAR = 8760
 

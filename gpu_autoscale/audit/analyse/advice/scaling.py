@@ -11,10 +11,10 @@ from gpu_autoscale.audit.analyse.advice.idle_holders import abandoned_periods
 from gpu_autoscale.audit.analyse.ledger import Ledger
 from gpu_autoscale.audit.analyse.rows import Prices
 from gpu_autoscale.audit.analyse.runs import PodRun
-from gpu_autoscale.audit.formatting import hours, percent
 from gpu_autoscale.audit.history.records import GpuNode
 from gpu_autoscale.audit.history.window import MINUTE, AuditWindow
 from gpu_autoscale.audit.report import LedgerRow, PoolAdvice, ReplayResult, WaitSummary
+from gpu_autoscale.model.figures import hours, percent
 from gpu_autoscale.model.quantities import MIB
 from gpu_autoscale.model.text import span
 from gpu_autoscale.simulator.history.jobs import Job
