@@ -69,10 +69,11 @@ def _advanced(
         life = _in_new_stage(life, machine, report, group.shape or Shape(), seen)
     if report.gpus_used and not life.used:
         life = replace(life, used=True)
-    never_launched = bool(machine.error) and not (machine.provider_id or life.node)
-    running = machine.instance is Instance.UNKNOWN and not never_launched
+    launched = bool(machine.provider_id or life.node)
+    running = launched and machine.instance is Instance.UNKNOWN
     if not life.rates or (life.rates[-1].running, life.rates[-1].price) != (running, group.hourly_price):
-        earlier = () if never_launched else life.rates
+        # A provider reports an instance some time after it has begun to charge for it.
+        earlier = life.rates if life.failure or not life.is_first or any(each.running for each in life.rates) else ()
         rate = Rate(at=seen.now if earlier else life.start, running=running, price=group.hourly_price)
         life = replace(life, rates=(*earlier, rate))
     yield life

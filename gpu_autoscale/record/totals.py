@@ -54,7 +54,7 @@ class Totals:
         if life.is_first and life.start >= self._start:
             row = self._row(life.start, life.pool)
             row.machines += launched
-            row.failed += not launched
+            row.failed += not launched and bool(life.end or life.failure)
         if life.is_last and life.end and life.end < self._end and launched and not life.used:
             self._row(life.end, life.pool).never_used += 1
 
