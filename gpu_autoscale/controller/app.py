@@ -46,7 +46,7 @@ class App:
         self._namespace = home = settings.namespace or (api.namespace if api.credentials.in_pod else kinds.HOME)
         self._clock, self._trigger = SteadyClock(), Trigger(for_summary=settings.summary)
         management = ManagementApi(settings.management_kubeconfig) if settings.management_kubeconfig else None
-        self._cache = cache = Cache(api, home, self._trigger.on_change, self.stopping, management)
+        self._cache = cache = Cache(api, home, self._on_change, self.stopping, management)
         plan_now = partial(self._trigger.wake_in, 0)
         scaler_lease = Lease(api, home, kinds.SCALER_LEASE)
         if settings.dry_run:
@@ -63,7 +63,7 @@ class App:
         self._queues = status, events, summaries, entries
         usage = UsageCounters(self._clock.now, lambda: election.leading)
         self._metrics.registry.register(usage)
-        record = record_writer.RecordWriter(api, entries, home, election, usage, settings.team_costs)
+        self._record = record = record_writer.RecordWriter(api, entries, home, election, usage, settings.team_costs)
         lease_name = kinds.ADVISOR_LEASE if settings.dry_run else kinds.SCALER_LEASE
         summary = SummaryPublisher(api, summaries, home, lease_name, settings.summary)
         election.keeps_summary = lambda: cache.fresh and summary.up_to_date
@@ -74,6 +74,10 @@ class App:
         self._loop = Loop(settings, self._clock, cache, election, self._trigger, writer, applier, reporter)
         self._threads: list[threading.Thread] = []
         self._started = False
+
+    def _on_change(self, kind: kinds.Kind, before: object, after: object) -> None:
+        self._record.on_change(before, after)
+        self._trigger.on_change(kind, before, after)
 
     def run(self) -> None:
         """Returns once `stopping` is set. Raises UserError where it cannot start."""

@@ -1,7 +1,7 @@
 """Keeps the record, on the thread of its queue, so that neither the work nor a failed write delays a plan."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -17,11 +17,13 @@ from gpu_autoscale.controller.write_guard import WriteGuard
 from gpu_autoscale.controller.write_queue import WriteQueue
 from gpu_autoscale.model.errors import UserError
 from gpu_autoscale.model.plan import Plan
+from gpu_autoscale.model.pods import Pod
 from gpu_autoscale.model.snapshot import Snapshot
 from gpu_autoscale.record.recorder import Recorder
 
 GAP = 3.0  # seconds between writes
 MOST_PLANS = 32  # that wait for the thread; without the oldest, only a passing reason is missed
+MOST_ENDED = 2000  # pods between two plans
 
 log = structlog.get_logger()
 
@@ -31,6 +33,7 @@ class _Seen(NamedTuple):
     now: float
     snapshot: Snapshot | None = None  # None where no plan could be made
     plan: Plan | None = None
+    ended: Sequence[Pod] = ()
 
 
 class RecordWriter:
@@ -40,13 +43,21 @@ class RecordWriter:
         self._queue, self._election, self._usage, self._team_costs = queue, election, usage, team_costs
         self._shelf = ConfigMapShelf(api, namespace, self._check)
         self._seen: deque[_Seen] = deque(maxlen=MOST_PLANS)
+        self._ended: deque[Pod] = deque(maxlen=MOST_ENDED)
         self._may_publish: Callable[[], bool] = lambda: False
         self._recorder: Recorder | None = None
         self._term, self._last_error = 0, ""
         self._projects: dict[str, str] = {}
 
+    def on_change(self, before: object, after: object) -> None:
+        """A pod may start and end between two plans."""
+        last = after or before
+        if isinstance(last, Pod) and last.node and (after is None or last.finished) and not _has_ended(before):
+            self._ended.append(last)
+
     def planned(self, snapshot: Snapshot, plan: Plan, now: float, guard: WriteGuard) -> None:
-        self._seen.append(_Seen(guard.term, now, snapshot, plan))
+        ended = [self._ended.popleft() for _ in range(len(self._ended))]
+        self._seen.append(_Seen(guard.term, now, snapshot, plan, ended))
         self._queue.post("record", partial(self._write, guard))
 
     def stalled(self, now: float, guard: WriteGuard) -> None:
@@ -86,7 +97,7 @@ class RecordWriter:
         while self._seen:
             seen = self._seen.popleft()
             if seen.term == term and seen.snapshot and seen.plan:
-                changed = self._recorder.see(seen.snapshot, seen.plan, seen.now)
+                changed = self._recorder.see(seen.snapshot, seen.plan, seen.now, seen.ended)
                 self._usage.follow(self._recorder.book, changed)
                 self._projects = dict(seen.snapshot.namespace_uids)
             elif seen.term == term:
@@ -109,3 +120,7 @@ class RecordWriter:
         if error != self._last_error:
             self._last_error = error
             log.warning("the record could not be written", error=error)
+
+
+def _has_ended(pod: object) -> bool:
+    return not isinstance(pod, Pod) or pod.finished

@@ -118,8 +118,9 @@ class Keeper:
                 kept.append(entry)
         if len(kept) == len(entries) and closed.oldest >= now - DETAIL_DAYS * DAY:
             return
-        listed[listed.index(closed) : listed.index(closed) + 1] = [self._close(kept, now)] if kept else []
+        replacement = [self._close(kept, now)] if kept else []
         listed = [each for each in listed if each not in sources[:-1]]
+        listed[listed.index(closed) : listed.index(closed) + 1] = replacement
         by_month = defaultdict(list)
         for row in folded:
             by_month[month_of(row.day)].append(row)

@@ -67,8 +67,6 @@ def _advanced(
             yield replace(life, end=seen.now, is_last=False)
             life = replace(life, start=seen.now, stages=(), rates=(), is_first=False)
         life = _in_new_stage(life, machine, report, group.shape or Shape(), seen)
-    if report.gpus_used and not life.used:
-        life = replace(life, used=True)
     launched = bool(machine.provider_id or life.node)
     running = launched and machine.instance is Instance.UNKNOWN
     if not life.rates or (life.rates[-1].running, life.rates[-1].price) != (running, group.hourly_price):
@@ -96,5 +94,6 @@ def _in_new_stage(
     if report.stage is Stage.DELETING:
         ours = seen.lowered_for.get(machine.node_group, "the scaler removed it")
         was_ours = machine.marked or any(stage == Stage.FENCED for _, stage in life.stages[-2:-1])
-        return replace(life, went_because=life.failure or (ours if was_ours else "something else deleted it"))
+        why = "it had failed" if life.failure else ours if was_ours else "something else deleted it"
+        return replace(life, went_because=why)
     return life

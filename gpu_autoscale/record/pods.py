@@ -14,7 +14,7 @@ from gpu_autoscale.model.plan import Verdict
 from gpu_autoscale.model.pods import Pod
 from gpu_autoscale.model.quantities import CPU, MEMORY, MIB
 from gpu_autoscale.model.reasons import Reason
-from gpu_autoscale.model.reasons.pods import FitsNow, NodeOnItsWay, NotYetJudged
+from gpu_autoscale.model.reasons.pods import FitsNow, NeedsNewNode, NodeOnItsWay, NotYetJudged
 from gpu_autoscale.planner.fit import Fitter
 from gpu_autoscale.planner.fit.gpu_use import may_use_gpus
 from gpu_autoscale.planner.shapes import accelerator_resources, physical_gpus
@@ -26,6 +26,7 @@ from gpu_autoscale.record.sighting import Sighting
 MOST_WAITS = 20  # of a pod: its first ten reasons, and its last
 MOST_WAITING = 500  # pods of a namespace whose reasons are followed; the others get their entry when they start
 _LONGEST_MESSAGE = 400
+_AT_ONCE = 2  # seconds; a need that is met so soon is not worth a line
 
 
 def runs_after(runs: Mapping[str, PodRun], failed: Sequence[str], seen: Sighting) -> Iterator[PodRun]:
@@ -38,9 +39,11 @@ def runs_after(runs: Mapping[str, PodRun], failed: Sequence[str], seen: Sighting
     fitter, nodes = Fitter(snapshot, {}, is_accelerator), {node.name: node for node in snapshot.nodes}
     with_gpus = {*seen.placed, *snapshot.devices.by_node, *(each.node for each in runs.values() if each.node)}
     with_gpus |= {name for name, node in nodes.items() if any(map(is_accelerator, node.capacity or node.allocatable))}
-    for pod in [each for each in snapshot.pods if each.node in with_gpus and not each.part_of_node]:
-        run = left.pop(pod.uid or pod.key, None)
-        if run is None and (pod.finished or not may_use_gpus(pod, is_accelerator) or not fitter.gpus_of(pod)):
+    pods = [each for each in snapshot.pods if each.node in with_gpus and each.uid not in seen.ended]
+    pods += [replace(each, finished=True) for each in seen.ended.values() if each.node in with_gpus]
+    for pod in [each for each in pods if not each.part_of_node]:
+        run, ended_earlier = left.pop(pod.uid or pod.key, None), pod.finished and pod.uid not in seen.ended
+        if run is None and (ended_earlier or not may_use_gpus(pod, is_accelerator) or not fitter.gpus_of(pod)):
             continue
         if run is None or not run.placed_at:
             run = _placed(run or _new(pod, seen), pod, nodes.get(pod.node), fitter.gpus_of(pod), is_accelerator, seen)
@@ -48,7 +51,7 @@ def runs_after(runs: Mapping[str, PodRun], failed: Sequence[str], seen: Sighting
             run = replace(run, end=max(seen.gone_at, run.placed_at), outcome="Failed" if pod.failure else run.outcome)
         yield replace(run, outcome="Deleted") if pod.deleting and not run.outcome else run
     followed: Counter[str] = Counter(each.namespace for each in left.values() if not each.placed_at)
-    for verdict in seen.plan.verdicts.values():
+    for verdict in (each for each in seen.plan.verdicts.values() if each.pod.uid not in seen.ended):
         run = left.pop(verdict.pod.uid or verdict.pod.key, None)
         followed[verdict.pod.namespace] += run is None
         if run or followed[verdict.pod.namespace] <= MOST_WAITING:
@@ -141,7 +144,9 @@ def _with_wait(run: PodRun, reason: Reason, node_group: str, seen: Sighting) -> 
         public=None if public == message else public[:_LONGEST_MESSAGE],
         node_group=node_group,
     )
-    kept = (
-        run.waits if len(run.waits) < MOST_WAITS else (*run.waits[: MOST_WAITS // 2], *run.waits[1 - MOST_WAITS // 2 :])
-    )
+    kept = run.waits
+    if kept and kept[-1].reason == NeedsNewNode.__name__ and seen.now - kept[-1].at < _AT_ONCE:
+        kept = kept[:-1]
+    elif len(kept) >= MOST_WAITS:
+        kept = (*kept[: MOST_WAITS // 2], *kept[1 - MOST_WAITS // 2 :])
     return replace(run, waits=(*kept, wait))

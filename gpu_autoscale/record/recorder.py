@@ -1,6 +1,9 @@
 """Follows plans, and keeps the record and the projects' copies up to date. Each leadership has one of its own."""
 
+from collections.abc import Iterable
+
 from gpu_autoscale.model.plan import Plan
+from gpu_autoscale.model.pods import Pod
 from gpu_autoscale.model.snapshot import Snapshot
 from gpu_autoscale.record.book import advance, resumed
 from gpu_autoscale.record.copies import Copies
@@ -24,8 +27,8 @@ class Recorder:
     def is_far_behind(self) -> bool:
         return len(self._unsaved) > MOST_UNSAVED
 
-    def see(self, snapshot: Snapshot, plan: Plan, now: float) -> list[Entry]:
-        self.book, changed, gap = advance(self.book, snapshot, plan, now)
+    def see(self, snapshot: Snapshot, plan: Plan, now: float, ended: Iterable[Pod] = ()) -> list[Entry]:
+        self.book, changed, gap = advance(self.book, snapshot, plan, now, ended)
         self._unsaved |= {each.key: each for each in changed}
         self._gaps += [gap] if gap else []
         return changed

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from gpu_autoscale.model.machines import Machine
 from gpu_autoscale.model.plan import MachineReport, NodeGroupReport, Plan
+from gpu_autoscale.model.pods import Pod
 from gpu_autoscale.model.snapshot import Snapshot
 
 CACHE_LAG = 60  # seconds by which a new object may be older than the last plan, which did not see it
@@ -20,6 +21,7 @@ class Sighting:
     gone_at: float  # when what is no longer there is taken to have gone
     raised_for: Mapping[str, str]  # why each node group last grew, and last shrank
     lowered_for: Mapping[str, str]
+    ended: Mapping[str, Pod]  # by UID, since the sighting before; some have been in no snapshot
 
     def start_of(self, created: float) -> float:
         """What is older than the last sighting, and was not in it, counts from now: no time counts twice."""

@@ -97,3 +97,13 @@ def test_a_snapshot_file_of_release_6f509cb():
     assert [each["reason"] for each in result.json["waiting"]] == ["NodeOnItsWay", "PoolAtMaximum"]
     assert result.json["gpus"]["queued"] == 8
     assert all(part in result.out + result.err for part in ("jobsets", "limitranges", "team/odd"))
+
+
+def test_the_record():
+    saved = ("--snapshot", STORED / "record-v1.json", "-o", "json")
+    report = run("report", "--last", "60d", "--no-replay", *saved).json
+    assert {each["name"]: round(each["gpuHours"]) for each in report["namespaces"]} == {"team": 9, "other": 2}
+    assert (report["cost"], report["pools"][0]["machinesFailed"]) == (35.37, 1)
+    assert any("only daily totals" in each for each in report["notes"]) and any("gap" in e for e in report["notes"])
+    reasons = [each["reason"] for each in run("history", "job/tune", *saved).json["items"]]
+    assert reasons == ["NodeOnItsWay", "ProviderFailed", "NodeOnItsWay", "Started", "Gap", "Ended"]
