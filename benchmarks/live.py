@@ -6,6 +6,7 @@ It reads /proc, and so needs Linux. The defaults take about a quarter of an hour
 import argparse
 import itertools
 import statistics
+import sys
 import tempfile
 import threading
 import time
@@ -17,14 +18,20 @@ from pathlib import Path
 from benchmarks._process import cpu_seconds, resident_mib
 from tests.e2e.rig import objects
 from tests.e2e.rig.cloud import furnish
-from tests.e2e.rig.hardware import FOUR_GPUS
+from tests.e2e.rig.hardware import FOUR_GPUS, GPU, WORKER
 from tests.e2e.rig.mirror import Mirror
 from tests.e2e.rig.plane import Plane
-from tests.e2e.rig.scaler import ScalerProcess, install
+from tests.e2e.rig.scaler import COMMAND, ScalerProcess, install
 from tests.tools import until
 
 CHANGES_PER_SECOND, BYSTANDERS, WRITERS = 100, 1000, 8
 BETWEEN_TRIALS = 1.5  # longer than the scaler batches, so that each trial stands alone
+UNRECORDED = """
+from gpu_autoscale.cli.main import main
+from gpu_autoscale.controller.record_writer import RecordWriter
+RecordWriter.planned = RecordWriter.on_change = lambda *_: None
+main()
+"""
 
 
 class Reaction:
@@ -60,7 +67,8 @@ def summary(seconds):
 
 
 def bystander(plane, number):
-    spec = objects.pod_spec(0, cpu="1m", nodeName="worker")
+    """One in 20 has a GPU, so that there is something to record."""
+    spec = objects.pod_spec(0, cpu="1m", nodeName="worker") if number % 20 else objects.pod_spec(1, nodeName="gpus")
     spec["containers"][0]["env"] = [{"name": f"SETTING_{index}", "value": "x" * 40} for index in range(20)]
     metadata = {"name": f"web-{number}", "namespace": "web", "labels": {"revision": str(number)}}
     plane.create({"kind": "Pod", "metadata": metadata, "spec": spec})
@@ -121,6 +129,8 @@ def measure_churn(plane, pid, reaction, seconds, trials):
 def set_the_scene(plane):
     furnish(plane)
     plane.namespace("gpu", "web")
+    plane.create(objects.node("gpus", WORKER))
+    plane.patch("Node", "gpus", {"status": {"capacity": {GPU: "1"}}}, subresource="status")
     arguments = install(plane, "scaler")
     plane.create(objects.machine_set("gpus", FOUR_GPUS, "us-east-1a"))
     spec = {"machineSets": ["gpus"], "maxNodes": 10_000, "readyTimeout": "24h"}  # its machines never come
@@ -135,6 +145,7 @@ def main():
     parser.add_argument("--trials", type=int, default=50)
     parser.add_argument("--quiet-seconds", type=int, default=120)
     parser.add_argument("--churn-seconds", type=int, default=600)
+    parser.add_argument("--no-record", action="store_true", help="to see what recording costs")
     options = parser.parse_args()
     if options.trials < 1 or options.quiet_seconds < 1 or options.churn_seconds < 10:
         parser.error("it takes at least 1 trial, 1 quiet second and 10 seconds of churn")
@@ -142,7 +153,8 @@ def main():
         plane = Plane(Path(folder))
         cleanup.callback(plane.stop)
         plane.start()
-        scaler = ScalerProcess(plane, set_the_scene(plane))
+        command = (sys.executable, "-c", UNRECORDED) if options.no_record else COMMAND
+        scaler = ScalerProcess(plane, set_the_scene(plane), command=command)
         cleanup.callback(scaler.kill)
         scaler.wait_ready()
         reaction = Reaction(plane)

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from gpu_autoscale.codec.core.pods import decode_pod
 from gpu_autoscale.model.snapshot import Snapshot
 from gpu_autoscale.planner.plan import plan
+from gpu_autoscale.record.book import Book, advance
 from tests.builders import NOW, machine, machine_set, node, pool
 
 # Nodes, of which with GPUs, pods, and pending pods.
@@ -54,16 +55,19 @@ def cluster(nodes, gpu_nodes, pods, pending):
 
 
 def measure(size):
-    snapshot, seconds = cluster(*SIZES[size]), []
+    snapshot, seconds, book, recording = cluster(*SIZES[size]), [], Book(), []
     for _ in range(7):
         began = time.perf_counter()
         made = plan(snapshot, NOW)
         seconds.append(time.perf_counter() - began)
+        book = advance(book, snapshot, made, NOW).book
+        recording.append(time.perf_counter() - began - seconds[-1])
         snapshot = replace(snapshot, memory=made.memory)
     return {
         "size": size,
         "medianMs": round(1000 * statistics.median(seconds)),
         "worstMs": round(1000 * max(seconds)),
+        "recordingMs": round(1000 * statistics.median(recording), 1),
         "peakMiB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
         "placed": sum(bool(verdict.node) for verdict in made.verdicts.values()),
         "nodesAdded": sum(resize.after - resize.before for resize in made.resizes),

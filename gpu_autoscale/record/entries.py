@@ -183,8 +183,9 @@ def assemble(head: Part, closed: Iterable[Part], until: float, now: float) -> Re
     )
 
 
-def encode_part(part: Part) -> bytes:
-    return gzip.compress(msgspec.json.encode(part), compresslevel=6, mtime=0)
+def encode_part(part: Part, level: int = 1) -> bytes:
+    """The lowest level suits what is soon written again."""
+    return gzip.compress(msgspec.json.encode(part), compresslevel=level, mtime=0)
 
 
 def decode_part(data: bytes) -> Part:

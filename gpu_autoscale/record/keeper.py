@@ -29,7 +29,7 @@ from gpu_autoscale.record.totals import Totals, to_store
 OPEN = "gpu-autoscale-record"
 DETAIL_DAYS, TOTAL_MONTHS = 35, 13
 MOST_BYTES = 5 * 2**20  # in base64, and with what a rewrite adds for a moment, that stays under 8 MiB
-OPEN_ENTRIES, CLOSED_ENTRIES = 400, 2000
+OPEN_ENTRIES, CLOSED_ENTRIES = 250, 2000
 MOST_GAPS = 200
 
 
@@ -138,7 +138,7 @@ class Keeper:
         return self._store(with_entries(Part(version=VERSION), entries), oldest=_oldest(entries, now))
 
     def _store(self, part: Part, oldest: float = 0, month: str = "") -> Closed:
-        data = encode_part(part)
+        data = encode_part(part, level=6)
         name = f"{OPEN}-{hashlib.sha256(data).hexdigest()[:16]}"
         self._shelf.add(name, data)
         self._unlisted.add(name)
