@@ -94,12 +94,14 @@ def test_the_scaler_has_the_rights_that_it_uses_and_no_others(cluster):
     story.until_machines(0)
 
     rights = granted("scaler")
-    assert asked(cluster, rights) == rights
+    # Server-side apply is logged as a patch, and needs create too. The record's parts are deleted only when it is old.
+    not_logged = {(None, "gpu-autoscale.io", "gpuhistories", "create"), (NAME, "", "configmaps", "delete")}
+    assert asked(cluster, rights) | not_logged == rights
 
 
 def test_the_advisor_may_write_only_its_own_reports():
     writes = {resource for _, _, resource, verb in granted("advisor") if verb not in ("get", "list", "watch")}
-    assert writes == {"gpupools/status", "events", "leases", "configmaps"}
+    assert writes == {"gpupools/status", "gpuhistories", "events", "leases", "configmaps"}
 
 
 def test_install_change_and_uninstall_without_a_checkout(plane):

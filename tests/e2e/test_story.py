@@ -61,5 +61,5 @@ def test_the_advisor_publishes_the_plan_and_touches_nothing(cluster):
     assert advisor.metric("pending_gpus", pool="asleep") == 2
     assert len([line for line in advisor.log().splitlines() if "asleep-a 0 -> 1" in line]) == 1
     written = {r["objectRef"]["resource"] for r in cluster.requests() if r["verb"] not in ("get", "list", "watch")}
-    assert written <= {"gpupools", "leases", "configmaps", "events", "selfsubjectaccessreviews"}
+    assert written <= {"gpupools", "gpuhistories", "leases", "configmaps", "events", "selfsubjectaccessreviews"}
     assert not asleep.events("TriggeredScaleUp")

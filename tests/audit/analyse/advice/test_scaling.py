@@ -2,7 +2,6 @@
 
 import pytest
 
-from gpu_autoscale.audit.analyse.advice import scaling
 from tests.audit.metrics import five_hours_of_eight
 
 ONE_GPU = {"nvidia_com_gpu": 1}
@@ -62,12 +61,10 @@ def test_pinned_and_unknown_hours_are_not_promised_as_a_saving(story):
     assert story.audit()["fixedOrAutoscaled"][0]["replay"]["savedGpuHours"] == 16
 
 
-def test_a_long_history_is_replayed_in_part_and_scaled_up(story, monkeypatch):
+def test_every_job_is_replayed(story):
     story.node("gpu-1", 0, 8, ONE_GPU)
     for number in range(8):
         story.job(f"hourly-{number}", "gpu-1", [0], number, number + 1 / 6)
     whole = story.audit()["fixedOrAutoscaled"][0]["replay"]
-    monkeypatch.setattr(scaling, "MAX_REPLAYED_JOBS", 2)
-    part = story.audit()["fixedOrAutoscaled"][0]["replay"]
-    assert (whole["jobs"], whole["hours"], part["jobs"], part["hours"]) == (8, 8, 2, 2)
-    assert part["billedGpuHours"] == pytest.approx(whole["billedGpuHours"], rel=0.02) == pytest.approx(4, rel=0.05)
+    assert (whole["jobs"], whole["hours"]) == (8, 8)
+    assert whole["billedGpuHours"] == pytest.approx(4, rel=0.05)
