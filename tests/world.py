@@ -8,12 +8,12 @@ from msgspec.structs import replace
 
 from gpu_autoscale.cli.main import cli
 from gpu_autoscale.codec import kinds
-from gpu_autoscale.codec.meta import format_time
 from gpu_autoscale.codec.ours.stored import to_stored
 from gpu_autoscale.codec.plugin import evidence
 from gpu_autoscale.model.errors import UserError
 from gpu_autoscale.model.machines import Stage
 from gpu_autoscale.model.memory import MachineMemory, Memory, NodeGroupMemory
+from gpu_autoscale.model.text import format_time
 from tests.builders import NOW
 from tests.e2e.rig import objects
 from tests.e2e.rig.hardware import FOUR_GPUS, GPU, WORKER

@@ -98,3 +98,13 @@ def model_of_product(product: str) -> GpuModel | None:
 
 def attached_model(name: str) -> GpuModel | None:
     return next((model for model in models().values() if name in model.attached_as), None)
+
+
+def models_named(text: str) -> list[str]:
+    """The models that people mean by `a100`, `A100 80GB` or `NVIDIA-L4`."""
+    words = re.sub("^(nvidia-|tesla-)+|gb$", "", "-".join(re.findall("[a-z0-9]+", text.lower())))
+    return [
+        name
+        for name, model in models().items()
+        if words and (f"{name.lower()}-".startswith(f"{words}-") or text == model.product)
+    ]

@@ -16,6 +16,7 @@ from gpu_autoscale.model.quantities import MIB
 _CUSTOM = re.compile(r"(?:([a-z0-9]+)-)?custom-([0-9]{1,4})-([0-9]{1,8})(?:-ext)?")
 # So does IBM Cloud for every profile with GPUs: gx3-16x80x1l4 has 16 CPUs, 80 GiB and one L4.
 _IBM_GPU_PROFILE = re.compile(r"gx[0-9a-z]+-([1-9][0-9]{0,3})x([1-9][0-9]{0,4})x([1-9][0-9]?)([a-z][a-z0-9]*)")
+_ARM = {"AWS": r"a1\.|[a-z]+[0-9]+g|p6e-gb", "Azure": "Standard_[A-Z]+[0-9]+p|.*_GB[23]00_", "GCP": "t2a|[cn]4a|a4x"}
 _IBM_MODELS = {
     "v100": "V100-PCIe",
     "l4": "L4",
@@ -30,10 +31,12 @@ _IBM_MODELS = {
 
 
 class InstanceType(Frozen, frozen=True, kw_only=True):
+    name: str = ""  # as its cloud spells it
     cpus: int
     memory: int  # bytes
     gpus: int = 0
     model: GpuModel | None = None
+    model_name: str = ""
     labels: FrozenMap[str] = EMPTY
 
 
@@ -43,6 +46,8 @@ def instance_types() -> Mapping[tuple[str, str], InstanceType]:
     lines = (line for line in read_text("instances.csv").splitlines() if not line.startswith("#"))
     return {
         (row["platform"], row["name"].lower()): InstanceType(
+            name=row["name"],
+            model_name=row["model"].partition(":")[0],
             cpus=int(row["cpus"]),
             memory=round(float(row["memory_gib"]) * 1024) * MIB,
             gpus=int(row["gpus"]),
@@ -71,6 +76,11 @@ def instance_type(platform: str, name: str) -> InstanceType | None:
         gpus=standard.gpus if standard else 0,
         model=standard.model if standard else None,
     )
+
+
+def architecture(platform: str, name: str) -> str:
+    """Of any instance type, by its cloud's naming rules."""
+    return "arm64" if re.match(_ARM.get(platform, "$"), name, re.IGNORECASE) else "amd64"
 
 
 def _ibm_profile(name: str) -> InstanceType | None:

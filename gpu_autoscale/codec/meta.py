@@ -12,7 +12,7 @@ from gpu_autoscale.model.errors import UserError
 from gpu_autoscale.model.gangs import Condition
 from gpu_autoscale.model.quantities import parse_amount
 from gpu_autoscale.model.selectors import Requirement, Selector
-from gpu_autoscale.model.text import one_line
+from gpu_autoscale.model.text import format_time, one_line
 
 LONGEST_MESSAGE = 4000  # of a condition, or of any other entry in a status
 
@@ -124,11 +124,6 @@ def parse_time(text: str | None) -> float:
         return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
     except (ValueError, OverflowError):
         raise UserError(f"{text[:40]!r} is not a time.", "Write it like 2027-01-15T08:00:00Z.") from None
-
-
-def format_time(seconds: float) -> str:
-    """RFC 3339, in whole seconds, as the API server writes it."""
-    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def encode_condition(condition: Condition) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from gpu_autoscale.codec.ours.status import is_held
 from gpu_autoscale.model.machines import IN_SERVICE, ON_ITS_WAY, Stage
 from gpu_autoscale.model.plan import MachineReport, Plan, PoolReport, Resize, Verdict
 from gpu_autoscale.model.pools import Policy
-from gpu_autoscale.model.reasons.machines import KeptForMinimum, Reserved
+from gpu_autoscale.model.reasons.machines import NOT_OFFERED, KeptForMinimum, Reserved
 from gpu_autoscale.model.reasons.pools import InvalidSpec, MachineSetShared, UnreadableObject
 from gpu_autoscale.model.snapshot import Snapshot, UnavailableApi
 from gpu_autoscale.planner.state.costs import spent
@@ -212,7 +212,7 @@ def _node_groups(plan: Plan, now: float, dry_run: bool) -> Iterator[GaugeMetricF
     for name, memory in plan.memory.groups.items():
         if recorded := [each for each in (memory.backoff, memory.health_backoff) if each]:
             backoffs[name] = max(recorded, key=lambda each: each.until)
-    in_backoff = {name for name, backoff in backoffs.items() if backoff.until > now}
+    in_backoff = {name for name, backoff in backoffs.items() if backoff.until > now or backoff.cause == NOT_OFFERED}
     yield _gauge("replicas", "A MachineSet's replicas.", labels, [(key, each.replicas) for key, each in sets])
     yield _gauge(
         "advised_replicas",

@@ -52,6 +52,12 @@ def _provider(cause: str, *commands: str) -> Advice:
     commands = (*commands, f"{PLUGIN} doctor")
     if cause == "Quota":
         return act("Have the cloud provider raise the account's quota for this instance type.", *commands)
+    if cause == machines.NOT_OFFERED:
+        return act(
+            "Take the node group out of the pool, and add one in a zone that offers its type. It is not tried again "
+            "until its template's type, zone, labels or taints change.",
+            *commands,
+        )
     if cause == "Capacity":
         elsewhere = "add a node group in another zone or of another type to the pool."
         return either("Wait for the next try", elsewhere, *commands)
@@ -280,6 +286,14 @@ _BY_REASONS: dict[tuple[type[Reason], ...], Advice | Callable[[Any], Advice]] = 
     (pools.ReplicasManagedElsewhere,): _managed_elsewhere,
     (pools.ReplicasContested,): _contested,
     (pools.PoolAtMaximum,): _at_maximum,
+    (pools.GroupAtMaximum,): lambda r: either(
+        "Wait for a GPU pod to end", "add another node group to the pool, or raise that limit.", _edit(r.pool)
+    ),
+    (pools.CapacityNotBegun,): either("Wait until then", "add another node group to the pool."),
+    (pools.CapacityEnding,): either(
+        "Save the work that runs there", "give the pool another node group, or a later `until` in spec.groups."
+    ),
+    (pools.NotOffered,): _provider(machines.NOT_OFFERED),
     (pools.GpuCapReached, pools.CostCapReached): _capped,
     (pools.PriceUnknown,): act("Set spec.hourlyPrice on the pool."),
     (pools.BackingOff,): lambda r: _provider(r.cause),

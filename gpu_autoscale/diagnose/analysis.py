@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from gpu_autoscale.codec import kinds, node_group_apis
 from gpu_autoscale.codec.cluster_api.machines import NODE_POOL
 from gpu_autoscale.codec.kinds import Kind
-from gpu_autoscale.codec.meta import format_time
 from gpu_autoscale.diagnose.answer import Advice, Answer
 from gpu_autoscale.diagnose.wording import listed, sentence
 from gpu_autoscale.model.base import Frozen
@@ -24,7 +23,7 @@ from gpu_autoscale.model.pods import Pod
 from gpu_autoscale.model.pools import Mode, Pool
 from gpu_autoscale.model.shapes import Shape
 from gpu_autoscale.model.snapshot import Snapshot
-from gpu_autoscale.model.text import count
+from gpu_autoscale.model.text import count, format_time
 from gpu_autoscale.planner.fit import Fitter
 from gpu_autoscale.planner.plan import Decided, decide, write
 from gpu_autoscale.planner.shapes import accelerator_resources, bring_up_stage, has_accelerators

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from gpu_autoscale.diagnose.answer import Advice, act, by_admin, either
 from gpu_autoscale.diagnose.wording import PLUGIN, toleration_for
-from gpu_autoscale.model.nodes import PRESSURE_TAINTS, Taint
+from gpu_autoscale.model.nodes import ENDING_TAINT, PRESSURE_TAINTS, Taint
 from gpu_autoscale.model.reasons.health import WorkloadBackingOff
 from gpu_autoscale.privacy.digests import HIDDEN
 
@@ -47,6 +47,8 @@ def for_taint(taint: Taint) -> Advice:
     """A pod that tolerated a taint which reports a node's state would only fail on that node."""
     if taint.key in PRESSURE_TAINTS:
         return for_pressure(PRESSURE_TAINTS[taint.key])
+    if taint.key == ENDING_TAINT.key:
+        return by_admin("Give the pool another node group: the capacity of this one is ending.")
     if taint.reports_node_state:
         unfit = f"The taint {taint.key} says that the node is not fit for work now. Wait for it to go"
         return either(unfit, "mend the node.", f"{PLUGIN} doctor")

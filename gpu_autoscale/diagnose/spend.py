@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from itertools import pairwise
 
-from gpu_autoscale.codec.meta import format_time
 from gpu_autoscale.diagnose.analysis import Analysis
 from gpu_autoscale.diagnose.answer import Answer, act
 from gpu_autoscale.diagnose.wording import PLUGIN, listed
 from gpu_autoscale.model.base import Frozen
-from gpu_autoscale.model.text import count
+from gpu_autoscale.model.text import count, format_time
 from gpu_autoscale.planner.state.costs import next_month_start
 
 

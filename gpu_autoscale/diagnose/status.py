@@ -7,7 +7,6 @@ import msgspec
 from msgspec.structs import replace
 
 from gpu_autoscale.codec import kinds
-from gpu_autoscale.codec.meta import format_time
 from gpu_autoscale.diagnose import units
 from gpu_autoscale.diagnose.analysis import NO_LIMIT, Analysis, PoolMachine
 from gpu_autoscale.diagnose.cold_start import PoolColdStart, cold_starts
@@ -22,6 +21,7 @@ from gpu_autoscale.model.nodes import Node
 from gpu_autoscale.model.plan import PoolReport
 from gpu_autoscale.model.pools import Mode
 from gpu_autoscale.model.reasons.machines import DOING
+from gpu_autoscale.model.text import format_time
 from gpu_autoscale.planner.state.health import out_of_service
 
 HEALTHY = "Healthy"

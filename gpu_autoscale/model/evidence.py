@@ -111,3 +111,4 @@ class Evidence(Frozen, frozen=True, kw_only=True):
     vertical_autoscalers: tuple[VerticalAutoscaler, ...] = ()
     operator: OperatorState | None = None
     knative_deadline: float | None = None
+    machine_sets: Mapping[str, dict[str, Any]] = EMPTY  # whole, by name

@@ -53,7 +53,7 @@ class GroupRef(Frozen, frozen=True):
 
 
 class ProviderError(Frozen, frozen=True):
-    kind: str  # Quota, Capacity or Other
+    kind: str  # Quota, Capacity, NotOffered or Other
     message: str
 
 
@@ -106,6 +106,7 @@ class Template(Frozen, frozen=True, kw_only=True, cache_hash=True):
     spot: bool = False
     spot_label: str = INTERRUPTIBLE  # that its nodes get if they are spot; empty if its API gives them none
     prepaid: bool = False
+    capacity_block: bool = False  # prepaid, and the provider terminates its instances at the end
     labels: FrozenMap[str] = EMPTY
     taints: tuple[Taint, ...] = ()
     capacity: FrozenMap[int] = EMPTY  # CPU, memory and disk, from the provider spec and the provider's own annotations

@@ -48,6 +48,11 @@ class Taint(Frozen, frozen=True, rename="camel"):
         return self.key.startswith(f"{DOMAIN}/")
 
     @property
+    def liftable(self) -> bool:
+        """Ours, and no obstacle to a pod that is counted on the node."""
+        return self.ours and self.key != ENDING_TAINT.key
+
+    @property
     def reports_node_state(self) -> bool:
         """It says that the node is starting, leaving or unwell, and not whom it is for. Nobody should tolerate it."""
         return self.key.startswith(_STATE_TAINT_PREFIXES) or _STATE_TAINT_WORDS.search(self.key) is not None
@@ -56,6 +61,7 @@ class Taint(Frozen, frozen=True, rename="camel"):
 REMOVAL_TAINT = Taint(f"{DOMAIN}/removing")
 SHUT_DOWN = "node.cloudprovider.kubernetes.io/shutdown"  # the key of the taint for a stopped instance
 UNHEALTHY_TAINT = Taint(f"{DOMAIN}/unhealthy")
+ENDING_TAINT = Taint(f"{DOMAIN}/capacity-ending")
 
 
 class Node(Frozen, frozen=True, kw_only=True):

@@ -43,6 +43,17 @@ class SpareSlot(Frozen, frozen=True, kw_only=True):
     resource: str = ""  # empty leaves it to what the pool offers
 
 
+class GroupLimit(Frozen, frozen=True, kw_only=True):
+    """Capacity with a size or an end, such as a reservation or a capacity block."""
+
+    max_nodes: int | None = None
+    start: float = 0
+    end: float | None = None
+
+
+NO_GROUP_LIMIT = GroupLimit()
+
+
 class Pool(Frozen, frozen=True, kw_only=True):
     name: str
     node_groups: tuple[str, ...]
@@ -61,6 +72,7 @@ class Pool(Frozen, frozen=True, kw_only=True):
     consolidate_after: float | None = None  # None never moves a GPU pod
     hourly_price: float | None = None  # of one node
     hourly_prices: FrozenMap[float] = EMPTY  # by node group
+    group_limits: FrozenMap[GroupLimit] = EMPTY  # by node group
     schedule: tuple[Window, ...] = ()
     reservations: tuple[TimeWindow, ...] = ()
     spare_gpus: int = 0
@@ -68,6 +80,15 @@ class Pool(Frozen, frozen=True, kw_only=True):
     uid: str = ""
     generation: int = 0
     invalid: str = ""  # why its spec cannot be used
+
+    @property
+    def most_nodes(self) -> int:
+        """maxNodes, or fewer where every node group has a limit of its own."""
+        limits = (self.limit_of(name).max_nodes for name in set(self.node_groups))
+        return min(self.max_nodes, sum(self.max_nodes if each is None else each for each in limits))
+
+    def limit_of(self, node_group: str) -> GroupLimit:
+        return self.group_limits.get(node_group, NO_GROUP_LIMIT)
 
     def price_of(self, node_group: str) -> float | None:
         """Of one node for an hour. Every figure in money starts here."""

@@ -82,6 +82,7 @@ class PublicGroup(Public, frozen=True, kw_only=True):
     kind: GroupKind = GroupKind.MACHINE_SET
     replicas: int = 0
     spot: bool = False
+    max_nodes: int | None = None  # its own
     can_pick_machine: bool = True  # if not, new nodes are spread over the groups
     template_labels: FrozenMap[str] = EMPTY
     shape: PublicShape | None = None

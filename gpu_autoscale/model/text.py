@@ -2,6 +2,7 @@
 
 import math
 import re
+from datetime import UTC, datetime
 
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]  # the middle two only with a byte order mark
 # Control characters but newline, and the bidirectional overrides that reorder what a reader sees.
@@ -30,6 +31,11 @@ def one_line(text: str) -> str:
 def count(number: float, noun: str) -> str:
     """`1 GPU`, `2 GPUs`."""
     return f"1 {noun}" if number == 1 else f"{number:,.12g} {noun}s"
+
+
+def format_time(at: float) -> str:
+    """RFC 3339, in whole seconds, as the API server writes it."""
+    return f"{datetime.fromtimestamp(at, UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
 def span(seconds: float) -> str:

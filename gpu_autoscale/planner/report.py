@@ -33,8 +33,12 @@ def pod_events(verdicts: Iterable[Verdict]) -> Iterator[Event]:
 
 
 def node_events(state: ClusterState) -> Iterator[Event]:
+    """On nodes, and on the pods of those whose capacity is about to end."""
     for name, health in state.unhealthy_nodes.items():
         yield event_on(state.nodes[name], health.problem)
+    for group in state.groups.values():
+        if ending := group.ending:
+            yield from (event_on(pod, ending) for machine in group.machines for pod in machine.gpu_pods_to_evict)
 
 
 def _pool_report(pool: PoolState, state: ClusterState, up: ScaleUp, down: Disruption) -> PoolReport:
@@ -46,6 +50,7 @@ def _pool_report(pool: PoolState, state: ClusterState, up: ScaleUp, down: Disrup
             group.shape_problem,
             group.advice_only_reason,
             backoff_reason(group),
+            group.ending if any(each.counts for each in group.machines) else None,
             *down.problems[group.name],
         ):
             if problem and not isinstance(problem, AdviseMode) and problem not in problems:

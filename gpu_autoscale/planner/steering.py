@@ -16,7 +16,7 @@ from functools import cache, partial
 
 from gpu_autoscale.model.actions import SetTaints
 from gpu_autoscale.model.machines import Stage
-from gpu_autoscale.model.nodes import DOMAIN, UNHEALTHY_TAINT, Node, Taint
+from gpu_autoscale.model.nodes import DOMAIN, ENDING_TAINT, UNHEALTHY_TAINT, Node, Taint
 from gpu_autoscale.model.plan import Step
 from gpu_autoscale.model.pods import Pod
 from gpu_autoscale.model.pools import Mode
@@ -48,6 +48,7 @@ def steer(state: ClusterState, removals: Sequence[Step]) -> Steering:
     regraded, spread = [], cache(partial(_spread_workloads, state))
     for pool in state.pools.values():
         nodes = _steered_nodes(pool)
+        ending = {nodes.pop(each).name: len(STEERING) for each in list(nodes) if _is_ending(each, state)}
         current = {node.name: _grade(node) if _may_drain(machine, state) else 0 for machine, node in nodes.items()}
         due_at = steered_at.get(pool.name, 0) + pool.spec.idle_timeout / CHANGES_PER_IDLE_TIMEOUT
         to_replace = _outdated_to_drain(nodes, state) | _unhealthy_to_drain(nodes, state)
@@ -60,7 +61,7 @@ def steer(state: ClusterState, removals: Sequence[Step]) -> Steering:
             wanted = _open_to_replicas(current, spread, state)
         elif wanted != current:
             regraded.append(pool.name)
-        grades |= wanted
+        grades |= wanted | ending
     writes = list(_taint_writes(grades, state, removals))
     if len(writes) <= WRITES_PER_PLAN:  # otherwise the pool stays due, and the next plan goes on
         steered_at |= dict.fromkeys(regraded, state.now)
@@ -77,6 +78,12 @@ def _steered_nodes(pool: PoolState) -> dict[MachineState, Node]:
         if node and machine.in_service and not (node.cordoned or node.updating or machine.has_removal_taint):
             nodes[machine] = node
     return nodes
+
+
+def _is_ending(machine: MachineState, state: ClusterState) -> bool:
+    """In GrowOnly too, because it is not we who will remove the node."""
+    group = state.group_of(machine)
+    return group.writable and group.ending is not None
 
 
 def _may_drain(machine: MachineState, state: ClusterState) -> bool:
@@ -228,9 +235,11 @@ def _taint_writes(grades: Mapping[str, int], state: ClusterState, removals: Sequ
         wanted = STEERING[: grades.get(node.name, 0)]
         if _needs_unhealthy_taint(node, state):
             wanted = (*wanted, UNHEALTHY_TAINT)
+        machine = state.machines_by_node.get(node.name)
+        if machine and state.group_of(machine).closed and _is_ending(machine, state):
+            wanted = (*wanted, ENDING_TAINT)
         if not (wanted or node.taints) or node.name in written:
             continue
-        machine = state.machines_by_node.get(node.name)
         if machine and (machine.has_removal_taint or machine.stage is Stage.DELETING):  # scale-down owns its taints
             continue
         if {taint.key for taint in node.taints if taint.ours} != {taint.key for taint in wanted}:

@@ -3,9 +3,9 @@
 import json
 import shlex
 
-from gpu_autoscale.codec.meta import format_time
 from gpu_autoscale.codec.plugin.workload_kinds import NOTEBOOK
 from gpu_autoscale.model.notebooks import STOPPED
+from gpu_autoscale.model.text import format_time
 from gpu_autoscale.reclaim.holders import GpuHolder
 
 _SCALED = ("Deployment", "StatefulSet", "ReplicaSet", "DeploymentConfig", "ReplicationController", "LeaderWorkerSet")

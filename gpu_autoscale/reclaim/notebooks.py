@@ -4,10 +4,11 @@ from typing import Any
 
 import msgspec
 
-from gpu_autoscale.codec.meta import Json, format_time, parse_time
+from gpu_autoscale.codec.meta import Json, parse_time
 from gpu_autoscale.model.base import Frozen, Labels
 from gpu_autoscale.model.errors import UserError
 from gpu_autoscale.model.notebooks import NOTICE_GIVEN, STOP_AFTER, STOPPED, is_exempt
+from gpu_autoscale.model.text import format_time
 from gpu_autoscale.reclaim.holders import metadata_of
 
 _LAST_ACTIVITY = "notebooks.kubeflow.org/last-activity"

@@ -12,11 +12,10 @@ from gpu_autoscale.cluster.api import Api
 from gpu_autoscale.cluster.errors import ApiError
 from gpu_autoscale.cluster.listing import Listing
 from gpu_autoscale.codec import kinds
-from gpu_autoscale.codec.meta import format_time
 from gpu_autoscale.codec.plugin.workload_kinds import NOTEBOOK
 from gpu_autoscale.model.errors import UserError
 from gpu_autoscale.model.notebooks import RECLAIM, is_exempt
-from gpu_autoscale.model.text import count
+from gpu_autoscale.model.text import count, format_time
 from gpu_autoscale.reclaim.activity import read_activity
 from gpu_autoscale.reclaim.commands import stop_command
 from gpu_autoscale.reclaim.decide import LastUse, Measurements, ReclaimRules, is_idle, last_use, notice_is_current

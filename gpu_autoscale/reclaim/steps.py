@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gpu_autoscale.cluster.errors import ApiError
-from gpu_autoscale.codec.meta import format_time
+from gpu_autoscale.model.text import format_time
 from gpu_autoscale.reclaim.decide import (
     LastUse,
     Measurements,

@@ -8,11 +8,11 @@ from gpu_autoscale.cluster.api import Api
 from gpu_autoscale.cluster.errors import ApiError
 from gpu_autoscale.codec import kinds
 from gpu_autoscale.codec.core.events import encode_event
-from gpu_autoscale.codec.meta import format_time
 from gpu_autoscale.codec.plugin.workload_kinds import NOTEBOOK
 from gpu_autoscale.model.notebooks import exempt_command
 from gpu_autoscale.model.plan import Event, Subject
 from gpu_autoscale.model.reasons import Reason
+from gpu_autoscale.model.text import format_time
 from gpu_autoscale.reclaim import notebooks, reasons
 from gpu_autoscale.reclaim.decide import LastUse
 from gpu_autoscale.reclaim.holders import GpuHolder

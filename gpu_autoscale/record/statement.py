@@ -4,11 +4,10 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
-from gpu_autoscale.codec.meta import format_time
 from gpu_autoscale.model.base import Frozen
 from gpu_autoscale.model.figures import hours
 from gpu_autoscale.model.money import PoolUse, Share, share_out
-from gpu_autoscale.model.text import count, span
+from gpu_autoscale.model.text import count, format_time, span
 from gpu_autoscale.record.entries import DAY, HOUR, Record, Total
 from gpu_autoscale.record.timeline import limits_of
 from gpu_autoscale.record.totals import add_to, sum_of, totals_of

@@ -3,10 +3,9 @@
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from gpu_autoscale.codec.meta import format_time
 from gpu_autoscale.model.base import Frozen
 from gpu_autoscale.model.machines import IN_SERVICE, ON_ITS_WAY, Stage
-from gpu_autoscale.model.text import count, span
+from gpu_autoscale.model.text import count, format_time, span
 from gpu_autoscale.record.entries import MachineLife, PodRun, Record
 from gpu_autoscale.record.totals import sum_of, totals_of
 

@@ -190,6 +190,30 @@ spec:
                   additionalProperties:
                     type: number
                     minimum: 0
+                groups:
+                  description: 'By node group: limits on its size and its time.'
+                  type: object
+                  maxProperties: 100
+                  additionalProperties:
+                    type: object
+                    properties:
+                      maxNodes:
+                        description: The most nodes in this group, such as a reservation's size.
+                        type: integer
+                        minimum: 0
+                        maximum: 100000
+                      from:
+                        description: No node is added before this time.
+                        type: string
+                        format: date-time
+                      until:
+                        description: When its capacity ends. In time before that, it stops growing, takes no new pods,
+                          and warns its own.
+                        type: string
+                        format: date-time
+                    x-kubernetes-validations:
+                    - rule: '!has(self.from) || !has(self.until) || self.from < self.until'
+                      message: until must be after from
                 wakeFor:
                   description: Limits the pods that may trigger a scale-up. Only taints keep others off its nodes.
                   type: object
@@ -398,6 +422,11 @@ spec:
                   in self.nodePools)'
                 message: every key must be one of machineSets, machineDeployments or nodePools
                 fieldPath: .hourlyPrices
+              - rule: '!has(self.groups) || self.groups.all(name, has(self.machineSets) && name in self.machineSets
+                  || has(self.machineDeployments) && name in self.machineDeployments || has(self.nodePools) && name
+                  in self.nodePools)'
+                message: every key must be one of machineSets, machineDeployments or nodePools
+                fieldPath: .groups
             status:
               description: What the scaler last saw and decided.
               type: object

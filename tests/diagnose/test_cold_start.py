@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpu_autoscale.codec.meta import format_time
+from gpu_autoscale.model.text import format_time
 from tests.builders import NOW
 from tests.world import ago, job, remembered
 

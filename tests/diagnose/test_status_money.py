@@ -2,10 +2,10 @@
 
 import pytest
 
-from gpu_autoscale.codec.meta import format_time
 from gpu_autoscale.codec.ours.state import State, encode_state
 from gpu_autoscale.model.memory import Spend
 from gpu_autoscale.model.pools import Policy
+from gpu_autoscale.model.text import format_time
 from gpu_autoscale.planner.state.costs import next_month_start
 from tests.builders import NOW
 from tests.e2e.rig.hardware import EIGHT_A100S, MIG_CONFIG

@@ -20,7 +20,8 @@ from tests.world import document, job, pod_spec
 
 COVERED = set()
 ONLY_LOOKS = re.compile(
-    rf"oc (get|describe|logs|adm node-logs|auth can-i)\b|{PLUGIN} (doctor|why|status|plan|fit|audit|history|reserve.* --list)\b"
+    rf"oc (get|describe|logs|adm node-logs|auth can-i)\b"
+    rf"|{PLUGIN} (doctor|why|status|plan|fit|audit|history|reserve.* --list)\b"
 )
 COMMAND = re.compile(rf"{PLUGIN} [a-z]+( --stock| --kueue)?|oc [a-z-]+( [a-z][a-z-]*)?")
 OWN_TAINT = {"key": "example.com/team", "effect": "NoExecute"}

@@ -18,9 +18,9 @@ from gpu_autoscale.audit.analyse.rows import Prices
 from gpu_autoscale.audit.collect.prometheus import Prometheus
 from gpu_autoscale.cluster.api import Api
 from gpu_autoscale.cluster.credentials import Login
-from gpu_autoscale.codec.meta import format_time
 from gpu_autoscale.model.errors import UserError
 from gpu_autoscale.model.notebooks import NOTICE_GIVEN, RECLAIM, STOP_AFTER, STOPPED
+from gpu_autoscale.model.text import format_time
 from gpu_autoscale.reclaim.decide import ReclaimRules
 from gpu_autoscale.reclaim.run import reclaim
 from tests.audit.front import front

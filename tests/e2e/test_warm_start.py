@@ -5,7 +5,8 @@ import os
 import subprocess
 import time
 
-from gpu_autoscale.codec.meta import format_time, parse_time
+from gpu_autoscale.codec.meta import parse_time
+from gpu_autoscale.model.text import format_time
 from tests.e2e.rig.hardware import EIGHT_A100S, GPU, MIG_CONFIG
 from tests.e2e.rig.scaler import COMMAND
 

@@ -22,9 +22,8 @@ def command(source: options.ReadOptions, output: str | None, node: str, seconds:
     from gpu_autoscale.cli.output import note
     from gpu_autoscale.codec.core.nodes import hold_patch
     from gpu_autoscale.codec.kinds import NODE
-    from gpu_autoscale.codec.meta import format_time
     from gpu_autoscale.model.nodes import REMOVAL_TAINT
-    from gpu_autoscale.model.text import span
+    from gpu_autoscale.model.text import format_time, span
 
     if not 1 <= seconds <= LONGEST_DAYS * 86_400:
         raise click.BadParameter(f"A hold lasts from 1s to {LONGEST_DAYS}d.", param_hint="--for")

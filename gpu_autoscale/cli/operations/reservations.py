@@ -15,12 +15,11 @@ from gpu_autoscale.cluster.api import Api
 from gpu_autoscale.cluster.errors import ApiError
 from gpu_autoscale.cluster.listing import Listing
 from gpu_autoscale.codec.kinds import GPU_POOL
-from gpu_autoscale.codec.meta import format_time
 from gpu_autoscale.codec.ours.pools import decode_pool, encode_reservation
 from gpu_autoscale.model.base import Frozen
 from gpu_autoscale.model.errors import UserError
 from gpu_autoscale.model.pools import READY_TIMEOUT, Mode, Pool, TimeWindow
-from gpu_autoscale.model.text import count, span
+from gpu_autoscale.model.text import count, format_time, span
 
 MOST_RESERVATIONS = 100  # in a pool, as the CRD has it
 FURTHEST_AHEAD = 5 * 365 * 86_400

@@ -15,13 +15,13 @@ from gpu_autoscale.cli.input.files import BUNDLED_SNAPSHOT
 from gpu_autoscale.cli.input.reading import Reading
 from gpu_autoscale.cluster.oc import Oc
 from gpu_autoscale.codec import kinds
-from gpu_autoscale.codec.meta import format_time
 from gpu_autoscale.codec.ours.snapshot_file import encode_saved
 from gpu_autoscale.diagnose.analysis import Analysis
 from gpu_autoscale.diagnose.operators import fault_of, is_nfd, is_operand
 from gpu_autoscale.model.errors import UserError
 from gpu_autoscale.model.machines import Stage
 from gpu_autoscale.model.pods import Pod
+from gpu_autoscale.model.text import format_time
 from gpu_autoscale.privacy.secrets import redacted
 
 LOG_LINES, MOST_LOGS = 2000, 60

@@ -102,6 +102,7 @@ def _aws(spec: InfrastructureSpec) -> Template:
         spot=spec.spot_market_options is not None or spec.market_type == "Spot",
         spot_label=SPOT_LABEL,
         prepaid=bool(spec.capacity_reservation_id) or spec.market_type == "CapacityBlock",
+        capacity_block=spec.market_type == "CapacityBlock",
         capacity=positive({DISK: spec.root_volume.size * GIB}),
     )
 

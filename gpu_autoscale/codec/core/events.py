@@ -3,10 +3,9 @@
 import hashlib
 from typing import Any
 
-from gpu_autoscale.codec.meta import format_time
 from gpu_autoscale.codec.ours.pools import API_VERSION
 from gpu_autoscale.model.plan import Event
-from gpu_autoscale.model.text import one_line
+from gpu_autoscale.model.text import format_time, one_line
 from gpu_autoscale.privacy.reasons import public_words
 
 COMPONENT = "gpu-autoscale"

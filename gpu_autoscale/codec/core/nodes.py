@@ -15,7 +15,6 @@ from gpu_autoscale.codec.meta import (
     Wire,
     WireCondition,
     amounts_of,
-    format_time,
     labels_of,
     object_decoder,
     parse_time,
@@ -24,6 +23,7 @@ from gpu_autoscale.codec.meta import (
 from gpu_autoscale.model.actions import SetTaints
 from gpu_autoscale.model.errors import UserError
 from gpu_autoscale.model.nodes import DOMAIN, Node, Taint
+from gpu_autoscale.model.text import format_time
 
 HOLD_UNTIL = f"{DOMAIN}/hold-until"
 _SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"

@@ -83,6 +83,7 @@ def machine_of(platform: NodePoolPlatform) -> Template:
             spot=market == "Spot",
             spot_label=SPOT_LABEL,
             prepaid=bool(reservation.id) or market == "CapacityBlocks",
+            capacity_block=market == "CapacityBlocks",
             capacity=positive({DISK: aws.root_volume.size * GIB}),
         )
     if azure := platform.azure:

@@ -106,6 +106,7 @@ def _aws(spec: ProviderSpec) -> Template:
         zone=spec.placement.availability_zone,
         spot=spec.spot_market_options is not None or spec.market_type == "Spot",
         prepaid=bool(spec.capacity_reservation_id) or spec.market_type == "CapacityBlock",
+        capacity_block=spec.market_type == "CapacityBlock",
         capacity=_sizes({DISK: root * GIB}),
     )
 

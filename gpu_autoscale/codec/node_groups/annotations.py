@@ -5,11 +5,12 @@ from typing import Annotated, Any, TypeVar
 
 import msgspec
 
-from gpu_autoscale.codec.meta import format_time, parse_time
+from gpu_autoscale.codec.meta import parse_time
 from gpu_autoscale.model.actions import RecordUsable, WriteNodeGroup
 from gpu_autoscale.model.errors import UserError
 from gpu_autoscale.model.machines import Autoscaler, Removal, Resized
 from gpu_autoscale.model.nodes import DOMAIN
+from gpu_autoscale.model.text import format_time
 
 REMOVAL, RESIZED, USABLE_AT = f"{DOMAIN}/removal", f"{DOMAIN}/resized", f"{DOMAIN}/usable-at"
 OUR_MARK = DOMAIN  # the value of a delete mark that we set

@@ -1,9 +1,10 @@
-"""Classifies a cloud provider's error as quota, capacity or other. Providers keep its text, but not its code."""
+"""Classifies a cloud provider's error: quota, capacity, not offered. Providers keep its text, but not its code."""
 
 import re
 from collections.abc import Iterable
 
 from gpu_autoscale.model.machines import Instance, ProviderError
+from gpu_autoscale.model.reasons.machines import NOT_OFFERED
 
 _LONGEST_MESSAGE = 400
 _LONGEST_READ = 16_000
@@ -45,18 +46,22 @@ _KINDS = {
         r"(Unfulfillable|Reservation)Capacity",
         "does not have sufficient compatible and available capacity",
         "SpotMaxPriceTooLow",
-        "not supported in your requested Availability Zone",
-        "SkuNotAvailable",  # Azure
+        "Capacity Restrictions",  # Azure, under the same code as for a size that it does not offer
+        "SkuNotAvailable.*Spot",
         r"Allocation ?Failed",
         r"Overconstrained\w*AllocationRequest",
         "RESOURCE_POOL_EXHAUSTED",  # GCP
         "does not have enough resources",
         "STOCKOUT",
-        "not available in the zone",
         "cannot_start_capacity",  # IBM Cloud
         r"insufficient (\w+ )?(capacity|resources)",  # vSphere too
         "No host is compatible",
         "No available BareMetalHost",
+    ),
+    NOT_OFFERED: _any_of(
+        "not supported in your requested Availability Zone",  # AWS
+        "SkuNotAvailable",  # Azure
+        "not available in the zone",  # GCP
     ),
 }
 _INSTANCE_STATES = {
@@ -79,7 +84,7 @@ def instance_state(messages: Iterable[str]) -> Instance:
 def provider_error(messages: Iterable[str], failed: bool, never_ran_on_gcp: bool = False) -> ProviderError | None:
     """A Machine that has failed always has an error.
 
-    One that is still being tried has one only if waiting is pointless: a quota or a stock-out.
+    One that is still being tried has one only if waiting is pointless: a quota, a stock-out or a wrong zone.
     """
     cleaned = [" ".join(message[:_LONGEST_READ].split()) for message in messages if message.strip()]
     for message in cleaned:

@@ -87,6 +87,23 @@ _Reservation = Annotated[
 ]
 
 
+class DeclaredLimit(Wire):
+    max_nodes: Annotated[_Count | None, about("The most nodes in this group, such as a reservation's size.")] = None
+    start: Annotated[_Time | None, about("No node is added before this time.")] = msgspec.field(
+        default=None, name="from"
+    )
+    until: Annotated[
+        _Time | None,
+        about("When its capacity ends. In time before that, it stops growing, takes no new pods, and warns its own."),
+    ] = None
+
+
+_DeclaredLimit = Annotated[
+    DeclaredLimit,
+    about("", ("!has(self.from) || !has(self.until) || self.from < self.until", "until must be after from")),
+]
+
+
 class Slot(Wire):
     gpus: Annotated[_Devices, about("The GPUs, or slices, that one slot has on one node.")]
     count: Annotated[int, msgspec.Meta(ge=0, le=1000), about("How many such slots to keep.", default=1)] = 1
@@ -159,6 +176,9 @@ class PoolSpec(Wire):
     hourly_prices: Annotated[
         dict[str, _Price], about("By node group, in place of hourlyPrice.", maxProperties=100)
     ] = {}
+    groups: Annotated[
+        dict[str, _DeclaredLimit], about("By node group: limits on its size and its time.", maxProperties=100)
+    ] = {}
     wake_for: Annotated[
         WakeFor | None, about("Limits the pods that may trigger a scale-up. Only taints keep others off its nodes.")
     ] = None
@@ -185,11 +205,14 @@ SPEC_RULES = about(
         "a window's minNodes must not be above maxNodes",
         ".schedule",
     ),
-    (
-        "!has(self.hourlyPrices) || self.hourlyPrices.all(name, has(self.machineSets) && name in self.machineSets || "
-        "has(self.machineDeployments) && name in self.machineDeployments || "
-        "has(self.nodePools) && name in self.nodePools)",
-        "every key must be one of machineSets, machineDeployments or nodePools",
-        ".hourlyPrices",
+    *(
+        (
+            f"!has(self.{field}) || self.{field}.all(name, has(self.machineSets) && name in self.machineSets || "
+            "has(self.machineDeployments) && name in self.machineDeployments || "
+            "has(self.nodePools) && name in self.nodePools)",
+            "every key must be one of machineSets, machineDeployments or nodePools",
+            f".{field}",
+        )
+        for field in ("hourlyPrices", "groups")
     ),
 )

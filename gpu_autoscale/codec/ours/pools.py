@@ -13,7 +13,6 @@ from gpu_autoscale.codec.meta import (
     Wire,
     amounts_of,
     decoder,
-    format_time,
     parse_time,
     selector_of,
 )
@@ -21,6 +20,7 @@ from gpu_autoscale.codec.ours.pool_spec import (
     DAYS,
     NAMESPACED_NAME,
     TIME_OF_DAY,
+    DeclaredLimit,
     DeclaredNode,
     PoolSpec,
     Reservation,
@@ -31,9 +31,10 @@ from gpu_autoscale.model.base import EMPTY, Frozen, FrozenMap
 from gpu_autoscale.model.devices import Device
 from gpu_autoscale.model.errors import UserError
 from gpu_autoscale.model.machines import GroupKind
-from gpu_autoscale.model.pools import Pool, SpareSlot, TimeWindow, Window
+from gpu_autoscale.model.pools import GroupLimit, Pool, SpareSlot, TimeWindow, Window
 from gpu_autoscale.model.quantities import parse_duration, parse_quantity
 from gpu_autoscale.model.shapes import ShapeOverride
+from gpu_autoscale.model.text import format_time
 
 API_VERSION = "gpu-autoscale.io/v1alpha1"
 
@@ -131,11 +132,22 @@ def _pool(name: str, spec: PoolSpec, groups: tuple[str, ...]) -> Pool:
         consolidate_after=_consolidate_after(spec.consolidate_after),
         hourly_price=spec.hourly_price,
         hourly_prices=FrozenMap(spec.hourly_prices),
+        group_limits=FrozenMap({key: _group_limit(key, each, groups) for key, each in spec.groups.items()}),
         schedule=tuple(_window(window, spec.max_nodes) for window in spec.schedule),
         reservations=tuple(map(_reservation, spec.reservations)),
         spare_gpus=spec.spare_gpus,
         spare_slots=tuple(SpareSlot(gpus=s.gpus, count=s.count, resource=s.resource) for s in spec.spare_slots),
     )
+
+
+def _group_limit(name: str, wire: DeclaredLimit, groups: tuple[str, ...]) -> GroupLimit:
+    if name not in groups:
+        raise UserError(f"spec.groups has {name[:80]!r}, which is not one of the pool's node groups.")
+    start = parse_time(wire.start.upper()) if wire.start else 0
+    end = parse_time(wire.until.upper()) if wire.until else None
+    if not 0 <= start < (_YEAR_3000 if end is None else end) <= _YEAR_3000:
+        raise UserError(f"In spec.groups, {name[:80]} must end after it starts, and lie between 1970 and 3000.")
+    return GroupLimit(max_nodes=wire.max_nodes, start=start, end=end)
 
 
 def _duration(field: str, text: str) -> float:

@@ -12,7 +12,7 @@ from gpu_autoscale.codec import kinds, node_group_apis
 from gpu_autoscale.codec.batch import kueue_config
 from gpu_autoscale.codec.core.events import COMPONENT
 from gpu_autoscale.codec.kinds import Kind
-from gpu_autoscale.codec.meta import format_time, parse_time
+from gpu_autoscale.codec.meta import parse_time
 from gpu_autoscale.codec.ours.snapshot_fields import allowed_fields
 from gpu_autoscale.codec.plugin import evidence, reports, workload_kinds
 from gpu_autoscale.codec.plugin.evidence import Objects
@@ -24,6 +24,7 @@ from gpu_autoscale.model.gpu_stack import GpuStack
 from gpu_autoscale.model.machines import NodeGroupSpec
 from gpu_autoscale.model.pods import Pod
 from gpu_autoscale.model.snapshot import UnavailableApi, Unreadable
+from gpu_autoscale.model.text import format_time
 
 Object = dict[str, Any]
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from gpu_autoscale.codec.meta import LONGEST_MESSAGE, encode_condition, format_time, parse_time
+from gpu_autoscale.codec.meta import LONGEST_MESSAGE, encode_condition, parse_time
 from gpu_autoscale.codec.ours.migrations import migrated_memory
 from gpu_autoscale.codec.ours.pools import PoolRecord
 from gpu_autoscale.codec.ours.status_size import bounded
@@ -24,15 +24,17 @@ from gpu_autoscale.model.reasons.pools import (
     BackingOff,
     CostCapReached,
     GpuCapReached,
+    GroupAtMaximum,
+    NotOffered,
     PoolAtMaximum,
     ScaledDown,
     ScaledUp,
 )
-from gpu_autoscale.model.text import one_line
+from gpu_autoscale.model.text import format_time, one_line
 
 Status = Mapping[str, Any]
 
-_LIMITS = (PoolAtMaximum, GpuCapReached, CostCapReached)
+_LIMITS = (GroupAtMaximum, PoolAtMaximum, GpuCapReached, CostCapReached)
 
 
 class DryRun(Reason, frozen=True):
@@ -130,7 +132,7 @@ def _conditions(
         since, message = _since_and_message(reasons, earlier, "lastTransitionTime", now)
         return encode_condition(Condition(name, holds, reasons[0].code if reasons else otherwise, message, since))
 
-    backoffs = [problem for problem in report.problems if isinstance(problem, BackingOff)]
+    backoffs = [problem for problem in report.problems if isinstance(problem, BackingOff | NotOffered)]
     advised = [each.advised_because for each in report.node_groups if each.advised_because]
     warnings = [problem for problem in report.problems if problem.warning and problem not in backoffs]
     if dry_run:

@@ -90,6 +90,11 @@ def unread_version(found: Mapping[str, Any]) -> str:
     return ""
 
 
+def _by_name(raw: Json) -> tuple[str, dict[str, Any]]:
+    whole = readable_part(raw)
+    return str(whole["metadata"]["name"]), whole
+
+
 def evidence_of(objects: Objects, read: Collection[str] = ()) -> Evidence:
     """`read` has the resources listed."""
 
@@ -127,6 +132,7 @@ def evidence_of(objects: Objects, read: Collection[str] = ()) -> Evidence:
         cluster_autoscalers=tuple(each(CLUSTER_AUTOSCALER)),
         autoscaler_targets=tuple(autoscaler.machine_set for autoscaler in each(kinds.MACHINE_AUTOSCALER)),
         vertical_autoscalers=tuple(each(VERTICAL_AUTOSCALER)),
+        machine_sets=dict(each(kinds.MACHINE_SET, _by_name)),
         operator=next(iter(policies), None),
         knative_deadline=next(each(KNATIVE_CONFIG), None),
     )

@@ -1,13 +1,53 @@
-"""What is particular to NodePools, and to clusters that also run Karpenter."""
+"""Node groups that would not give a working GPU node, or not give it back."""
 
+import re
 from collections.abc import Iterator
 
+from gpu_autoscale.catalog.instances import architecture
+from gpu_autoscale.codec.machine_api.copying import provider_spec
+from gpu_autoscale.codec.machine_api.gpu_rules import faults, image_of
 from gpu_autoscale.diagnose.analysis import Analysis
 from gpu_autoscale.diagnose.doctor.finding import Finding, Severity
+from gpu_autoscale.diagnose.init.selection import pooled
 from gpu_autoscale.diagnose.wording import SEVERAL_NODE_POOLS, listed
 from gpu_autoscale.model.nodes import KARPENTER_POOL, Node
 from gpu_autoscale.model.pools import Mode
+from gpu_autoscale.model.quantities import GPU
 from gpu_autoscale.model.shapes import Shape
+from gpu_autoscale.planner.shapes import has_accelerators
+
+_UNKNOWN_TYPE = re.compile("instance type unknown|unknown instance type|fetching machine type", re.IGNORECASE)
+
+
+def would_not_boot(analysis: Analysis) -> Iterator[Finding]:
+    """By the rules that `init --gpu` follows."""
+    raw = analysis.evidence.machine_sets
+    sets = [(each, provider_spec(raw[name])) for name, each in analysis.node_groups.items() if name in raw]
+    images = {
+        image_of(spec): architecture(each.template.platform, each.template.instance_type)
+        for each, spec in sets
+        if each.replicas and not has_accelerators(each)
+    }
+    for group, spec in sets:
+        for fault in faults(spec, group.template, images.get(image_of(spec), "")):
+            severity = Severity.WARNING if fault.id == "SecureBoot" else Severity.ERROR
+            yield Finding(fault.id, severity, f"MachineSet/{group.name}", fault.message, fault.fix)
+
+
+def unknown_type(analysis: Analysis) -> Iterator[Finding]:
+    """The provider looks a type up even at zero replicas, to annotate the MachineSet with its size."""
+    for name, group in analysis.node_groups.items():
+        template, events = group.template, analysis.events.get(("MachineSet", name), ())
+        is_ours = has_accelerators(group) or name in pooled(analysis) or any(t.key == GPU for t in template.taints)
+        if is_ours and any(each.warning and _UNKNOWN_TYPE.search(each.message) for each in events):
+            place = template.zone if template.platform == "GCP" else template.region
+            yield Finding(
+                "InstanceTypeUnknown",
+                Severity.ERROR,
+                f"MachineSet/{name}",
+                f"The provider has reported that it knows no instance type {template.instance_type} in {place}.",
+                "Correct its spelling, or choose a type that is offered there.",
+            )
 
 
 def shrinks_only_whole(analysis: Analysis) -> Iterator[Finding]:
@@ -52,4 +92,4 @@ def _take_the_same_pods(node: Node, shape: Shape) -> bool:
     return bool(shape.accelerators.keys() & node.allocatable.keys()) and (theirs <= ours or ours <= theirs)
 
 
-CHECKS = (shrinks_only_whole, beside_karpenter)
+CHECKS = (would_not_boot, unknown_type, shrinks_only_whole, beside_karpenter)

@@ -24,7 +24,14 @@ from gpu_autoscale.planner.shapes import has_accelerators
 
 MOST_WORKLOADS, MOST_PODS = 1000, 10_000
 _NEW_NODE = pods.NeedsNewNode | pods.ScaleUpAdvised
-_PASSING = (pools.BackingOff, pools.Settling, misfits.MissingObject, misfits.VolumeNotBound, shapes.UnknownShape)
+_PASSING = (
+    pools.BackingOff,
+    pools.CapacityNotBegun,
+    pools.Settling,
+    misfits.MissingObject,
+    misfits.VolumeNotBound,
+    shapes.UnknownShape,
+)
 
 
 def fit(workloads: Sequence[Workload], analysis: Analysis, memory: float | None = None) -> list[Fit]:
@@ -174,7 +181,7 @@ class WorkloadPlacer:
 
     def _may_pass(self, verdict: Verdict) -> bool:
         reason = verdict.reason
-        if isinstance(reason, pools.PoolAtMaximum):  # its nodes are all broken
+        if isinstance(reason, pools.PoolAtMaximum | pools.GroupAtMaximum):  # its nodes are all broken
             return reason.max_nodes > 0
         if not verdict.gpus and any(
             each.autoscaler and not has_accelerators(each) for each in self._analysis.node_groups.values()

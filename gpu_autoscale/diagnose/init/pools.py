@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from gpu_autoscale.codec.kinds import MACHINE_SET
@@ -14,7 +14,7 @@ from gpu_autoscale.diagnose.init import Proposal, selection, settings
 from gpu_autoscale.diagnose.wording import PLUGIN, SEVERAL_NODE_POOLS, listed, sentence
 from gpu_autoscale.model.evidence import GpuLimit
 from gpu_autoscale.model.gpu_stack import MIG_CONFIG, MIG_OFF, SHARING_CONFIG
-from gpu_autoscale.model.machines import HIVE, NodeGroupSpec
+from gpu_autoscale.model.machines import HIVE, NodeGroupSpec, Template
 from gpu_autoscale.model.quantities import GPU
 from gpu_autoscale.model.reasons import Reason
 from gpu_autoscale.model.reasons.misfits import amount_words
@@ -24,6 +24,11 @@ from gpu_autoscale.planner.shapes import shape_of
 from gpu_autoscale.planner.state.ownership import under_cluster_autoscaler
 
 GUESSED_MAX_NODES = 2  # for a MachineSet with no MachineAutoscaler
+SPOT_REMARK = (
+    "These are spot machines, which the cloud can take back under a running job. Out of Advise mode, this pool is "
+    "preferred to an on-demand one like it: limit it with spec.wakeFor, or a taint."
+)
+Prices = Callable[[Template], float | None]
 
 
 class PoolDraft(NamedTuple):
@@ -71,16 +76,14 @@ def _draft(name: str, sets: Sequence[NodeGroupSpec], analysis: Analysis) -> Pool
     return PoolDraft(name, sets, least, most)
 
 
-def pools_for(analysis: Analysis) -> Iterator[Proposal]:
+def pools_for(analysis: Analysis, prices: Prices | None = None) -> Iterator[Proposal]:
     for draft in drafts(analysis):
         spec = {
-            pool_field(draft.node_groups[0]): [each.name for each in draft.node_groups],
             "minNodes": draft.min_nodes,
             "maxNodes": draft.max_nodes,
+            **_group_limits(draft, analysis),
             **settings.timeouts(draft.node_groups, analysis),
-            "mode": "Advise",
         }
-        manifest = {"apiVersion": API_VERSION, "kind": "GPUPool", "metadata": {"name": draft.name}, "spec": spec}
         remarks = (
             *_about(draft, analysis),
             *_limits(draft, analysis),
@@ -88,7 +91,30 @@ def pools_for(analysis: Analysis) -> Iterator[Proposal]:
             *_handover(draft, analysis),
             *_exemptions(draft, analysis),
         )
-        yield Proposal(manifest, remarks)
+        yield pool_proposal(draft.name, draft.node_groups, spec, remarks, prices)
+
+
+def pool_proposal(
+    name: str,
+    groups: Sequence[NodeGroupSpec],
+    spec: Mapping[str, object],
+    remarks: Sequence[str],
+    prices: Prices | None,
+) -> Proposal:
+    whole = {pool_field(groups[0]): [each.name for each in groups], **spec, "mode": "Advise"}
+    found = {each.name: prices(each.template) for each in groups} if prices else {}
+    if priced := {group: price for group, price in found.items() if price is not None}:
+        whole["hourlyPrices"] = priced
+    if unpriced := [group for group in found if group not in priced]:
+        remarks = (*remarks, f"The price list has nothing for the type, region and market of {listed(unpriced)}.")
+    manifest = {"apiVersion": API_VERSION, "kind": "GPUPool", "metadata": {"name": name}, "spec": whole}
+    return Proposal(manifest, tuple(remarks))
+
+
+def _group_limits(draft: PoolDraft, analysis: Analysis) -> dict[str, object]:
+    limits = {each.name: own_limits(each, analysis) for each in draft.node_groups}
+    groups = {name: {"maxNodes": each.max_replicas} for name, each in limits.items() if each}
+    return {"groups": groups} if groups and len(limits) > 1 else {}
 
 
 def _beyond_the_machine_api(draft: PoolDraft, analysis: Analysis) -> Iterator[str]:
@@ -132,10 +158,7 @@ def _about(draft: PoolDraft, analysis: Analysis) -> Iterator[str]:
     elif shape.accelerators:
         yield f"Each node offers {listed(amount_words(name, n) for name, n in shape.accelerators.items())}."
     if draft.node_groups[0].template.spot:
-        yield (
-            "These are spot machines, which the cloud can take back under a running job. Out of Advise mode, this pool "
-            "is preferred to an on-demand one like it: limit it with spec.wakeFor, or a taint."
-        )
+        yield SPOT_REMARK
 
 
 def _limits(draft: PoolDraft, analysis: Analysis) -> Iterator[str]:
@@ -143,7 +166,7 @@ def _limits(draft: PoolDraft, analysis: Analysis) -> Iterator[str]:
     if sources := [autoscaler_words(each) for each in limits.values() if each]:
         yield f"The limits come from {listed(sources)}."
     if sources and len(limits) > 1:
-        yield "They are sums: a pool has no limit for each node group, and does not balance zones."
+        yield "minNodes is their sum: a pool has no minimum for each node group, and does not balance zones."
     if draft.capped_by:
         yield f"maxNodes is lowered to keep within the ClusterAutoscaler's limit of {draft.capped_by.max} GPUs."
     if unlimited := [name for name, each in limits.items() if each is None]:

@@ -18,7 +18,7 @@ from gpu_autoscale.model.memory import Backoff, MachineMemory, Memory, NodeGroup
 from gpu_autoscale.model.nodes import HOSTNAME, Node
 from gpu_autoscale.model.plan import MachineReport, NodeGroupReport, PoolReport, Totals
 from gpu_autoscale.model.pods import Needs, Pod
-from gpu_autoscale.model.pools import READY_TIMEOUT, Mode, Policy, Pool
+from gpu_autoscale.model.pools import READY_TIMEOUT, GroupLimit, Mode, Policy, Pool
 from gpu_autoscale.model.quantities import CPU, PODS
 from gpu_autoscale.model.reasons import Reason
 from gpu_autoscale.model.reasons.health import OutOfService
@@ -159,6 +159,7 @@ class SummarisedCluster:
             group_kind=pool.group_kind,
             min_nodes=pool.min_nodes,
             max_nodes=pool.max_nodes,
+            group_limits=FrozenMap({name: GroupLimit(max_nodes=self.groups[name].max_nodes) for name in pool.groups}),
             mode=pool.mode,
             paused=pool.paused,
             namespaces=namespaces,

@@ -228,6 +228,7 @@ def _all_get_nodes(
     gpus = nodes * max(group.shape.gpus for group in groups if group.shape)
     return (
         all(pool.replicas + nodes <= pool.spec.max_nodes for pool in pools)
+        and all(group.max_nodes is None or group.replicas + nodes <= group.max_nodes for group in groups)
         and (summary.max_gpus is None or summary.gpus + gpus <= summary.max_gpus)
         and (summary.affordable_nodes is None or nodes <= summary.affordable_nodes)
     )

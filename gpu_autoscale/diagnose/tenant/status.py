@@ -5,7 +5,6 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from gpu_autoscale.codec.meta import format_time
 from gpu_autoscale.codec.plugin import evidence
 from gpu_autoscale.diagnose import units
 from gpu_autoscale.diagnose.cold_start import cold_starts
@@ -20,6 +19,7 @@ from gpu_autoscale.diagnose.status import (
 )
 from gpu_autoscale.diagnose.tenant.waiting import WaitingAnalysis
 from gpu_autoscale.diagnose.units import Unit
+from gpu_autoscale.model.text import format_time
 from gpu_autoscale.privacy.digests import readable
 from gpu_autoscale.privacy.reasons import Withheld
 

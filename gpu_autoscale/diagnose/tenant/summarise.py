@@ -124,6 +124,7 @@ def _group(
         name=group.name,
         kind=group.spec.kind,
         replicas=group.replicas,
+        max_nodes=group.limit.max_nodes,
         can_pick_machine=group.spec.rules.can_pick_machine,
         spot=group.spec.template.spot,
         template_labels=digests.public_labels(group.spec.template.labels),

@@ -4,12 +4,11 @@ from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
-from gpu_autoscale.codec.meta import format_time
 from gpu_autoscale.diagnose.analysis import Analysis
 from gpu_autoscale.diagnose.why.subjects import Explanation, ask_about
 from gpu_autoscale.diagnose.wording import PLUGIN, sentence
 from gpu_autoscale.model.errors import UserError
-from gpu_autoscale.model.text import count, span
+from gpu_autoscale.model.text import count, format_time, span
 from gpu_autoscale.record.entries import PodRun, Record
 from gpu_autoscale.record.timeline import runs_of, waits_of
 

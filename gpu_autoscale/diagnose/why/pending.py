@@ -226,7 +226,9 @@ def _failures(verdict: Verdict, analysis: Analysis) -> list[str]:
     if not verdict.node:
         return []
     problems = [p for pool in analysis.plan.pools if pool.name == verdict.pool for p in pool.problems]
-    return [sentence(each.words(analysis.now)) for each in problems if isinstance(each, pools.BackingOff)]
+    return [
+        sentence(each.words(analysis.now)) for each in problems if isinstance(each, pools.BackingOff | pools.NotOffered)
+    ]
 
 
 def _unrequested_gpus(pod: Pod) -> list[str]:

@@ -25,7 +25,12 @@ WHERE_TO_LOOK = {
     Stage.DRIVER: "the driver and device plugin pods on the node",
     Stage.PARTITIONING: "the MIG manager pod on the node",
 }
-PROVIDER_CAUSES = {"Quota": "the account is out of quota", "Capacity": "the provider is out of capacity"}
+NOT_OFFERED = "NotOffered"
+PROVIDER_CAUSES = {
+    "Quota": "the account is out of quota",
+    "Capacity": "the provider is out of capacity",
+    NOT_OFFERED: "its instance type is not offered in its zone",
+}
 
 
 class ProviderFailed(Problem, frozen=True):

@@ -7,7 +7,7 @@ from gpu_autoscale.model.pools import TimeWindow
 from gpu_autoscale.model.reasons import Namespaced, Problem, Public, Reason, quoting
 from gpu_autoscale.model.reasons.machines import PROVIDER_CAUSES
 from gpu_autoscale.model.reasons.warm import window_words
-from gpu_autoscale.model.text import count, span
+from gpu_autoscale.model.text import count, format_time, span
 
 
 class InvalidSpec(Problem, frozen=True):
@@ -170,6 +170,44 @@ class PoolAtMaximum(Problem, frozen=True):
     def words(self, now: float) -> str:
         broken = f", and {self.because.words(now)}" if self.because else ""
         return f"pool {self.pool} may have at most {count(self.max_nodes, 'node')} (spec.maxNodes){broken}"
+
+
+class GroupAtMaximum(Problem, frozen=True):
+    pool: Public[str]
+    node_group: Public[GroupRef]
+    max_nodes: Public[int]
+
+    def words(self, now: float) -> str:
+        return f"{self.node_group} may have at most {count(self.max_nodes, 'node')} (spec.groups)"
+
+
+class CapacityNotBegun(Reason, frozen=True):
+    node_group: Public[GroupRef]
+    start: Public[float]
+
+    def words(self, now: float) -> str:
+        return f"the capacity of {self.node_group} begins at {format_time(self.start)} (spec.groups)"
+
+
+class CapacityEnding(Problem, frozen=True):
+    node_group: Public[GroupRef]
+    end: Public[float]
+    terminates: Public[bool] = False
+
+    def words(self, now: float) -> str:
+        if self.terminates:
+            return f"the provider terminates the nodes of {self.node_group} from {format_time(self.end)}"
+        return f"the capacity of {self.node_group} {'ends' if now < self.end else 'ended'} at {format_time(self.end)}"
+
+
+class NotOffered(Problem, frozen=True):
+    node_group: Public[GroupRef]
+    zones: Public[tuple[str, ...]] = ()  # where the provider says that it is offered
+    message: str = ""
+
+    def words(self, now: float) -> str:
+        elsewhere = f", but in {', '.join(self.zones)}" if self.zones else quoting(self.message)
+        return f"the instance type of {self.node_group} is not offered in its zone{elsewhere}"
 
 
 class GpuCapReached(Problem, frozen=True):

@@ -1,18 +1,15 @@
 """Capacity that is kept warm: windows with a higher minimum, and spare slots."""
 
-from datetime import UTC, datetime
-
 from gpu_autoscale.model.pools import SpareSlot, TimeWindow
 from gpu_autoscale.model.reasons import Problem, Reason
 from gpu_autoscale.model.reasons.misfits import amount_words
-from gpu_autoscale.model.text import count
+from gpu_autoscale.model.text import count, format_time
 
 
 def window_words(window: TimeWindow) -> str:
     """The times are absolute, so that an Event or a status that has them stays true."""
     name = f"reservation {window.reservation}" if window.reservation else "the schedule's window"
-    start, end = (f"{datetime.fromtimestamp(at, UTC):%Y-%m-%dT%H:%M:%SZ}" for at in (window.start, window.end))
-    return f"{name} from {start} to {end}"
+    return f"{name} from {format_time(window.start)} to {format_time(window.end)}"
 
 
 def slot_words(slot: SpareSlot) -> str:

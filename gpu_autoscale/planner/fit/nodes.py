@@ -139,7 +139,7 @@ def node_as_expected(node: Node, shape: Shape, pods: Sequence[Pod], is_accelerat
 
 def _effective_taints(node: Node) -> tuple[Taint, ...]:
     """The node's taints without ours, which we can lift, and with the one that the node controller is about to add."""
-    taints = tuple(taint for taint in node.taints if not taint.ours)
+    taints = tuple(taint for taint in node.taints if not taint.liftable)
     if not node.ready and not any(taint.key.endswith(("/not-ready", "/unreachable")) for taint in taints):
         return (_NOT_READY, *taints)
     return taints

@@ -186,7 +186,7 @@ class Topology:
                 return False
             if not rule.honours_taints:
                 return True
-            return all(taint.ours or tolerates(node_rules.tolerations, taint) for taint in node.taints)
+            return all(taint.liftable or tolerates(node_rules.tolerations, taint) for taint in node.taints)
 
         identity = rule.topology_key, topology_keys, node_rules, rule.honours_taints
         if identity not in self._eligible_domains:

@@ -43,8 +43,8 @@ def _most_pods(requirements: PodRequirements, wanted: int, state: ClusterState, 
         if len(pool.groups) < len(set(pool.spec.node_groups)):  # a group is missing or unreadable, and may come back
             return math.inf
         per_node = [_pods_on_new_node(requirements, group, wanted, fitter) for group in pool.groups]
-        if pool.spec.max_nodes:
-            counts.append((1 if one_node else pool.spec.max_nodes) * max(per_node, default=0))
+        if pool.spec.most_nodes:
+            counts.append((1 if one_node else pool.spec.most_nodes) * max(per_node, default=0))
     return max(counts, default=0) if one_node else sum(counts)
 
 
@@ -86,7 +86,7 @@ def _most_gpus(state: ClusterState) -> float:
         shapes = [group.shape for group in pool.groups if group.shape]
         if len(shapes) < len(set(pool.spec.node_groups)):
             return math.inf
-        total += pool.spec.max_nodes * max((shape.offered_gpus for shape in shapes), default=0)
+        total += pool.spec.most_nodes * max((shape.offered_gpus for shape in shapes), default=0)
     return total
 
 

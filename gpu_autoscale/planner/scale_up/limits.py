@@ -1,4 +1,4 @@
-"""What stops a scale-up: maxNodes, backoff, and the caps on GPUs and money. None of them touches running work."""
+"""What stops a scale-up: maxNodes, windows, backoff, and the caps on GPUs and money. None touches running work."""
 
 import math
 from collections import Counter
@@ -6,7 +6,14 @@ from collections import Counter
 from gpu_autoscale.model.machines import Stage
 from gpu_autoscale.model.reasons import Reason
 from gpu_autoscale.model.reasons.machines import StoppedGrowing
-from gpu_autoscale.model.reasons.pools import CostCapReached, GpuCapReached, PoolAtMaximum, PriceUnknown, Settling
+from gpu_autoscale.model.reasons.pools import (
+    CostCapReached,
+    GpuCapReached,
+    GroupAtMaximum,
+    PoolAtMaximum,
+    PriceUnknown,
+    Settling,
+)
 from gpu_autoscale.planner.deadlines import Deadlines
 from gpu_autoscale.planner.state.cluster import ClusterState, MachineState, NodeGroup
 from gpu_autoscale.planner.state.costs import next_month_start
@@ -34,12 +41,16 @@ class Limits:
 
     def blocker(self, group: NodeGroup) -> Reason | None:
         """Why the group may not have one more node."""
-        if blocker := backoff_reason(group) or group.known_blocker:
+        if group.closed:
+            return group.ending
+        if blocker := group.not_begun or backoff_reason(group) or group.known_blocker:
             return blocker
         if group.stopped_by:
             return StoppedGrowing(group.ref, group.stopped_by)
         if group.pool and self.nodes_left(group.pool.name, after_advice=not group.writable) < 1:
             return PoolAtMaximum(group.pool.name, group.pool.max_nodes, self._state.pools[group.pool.name].broken)
+        if self.nodes_left_in(group) < 1:
+            return GroupAtMaximum(group.pool_name, group.ref, group.limit.max_nodes or 0)
         if self._awaits_removal_of_successor(group):
             return Settling(group.ref)
         removal = group.spec.removal
@@ -53,6 +64,13 @@ class Limits:
         pool = self._state.pools[pool_name]
         added = sum(self.counted[group.name] for group in pool.groups if group.writable or after_advice)
         return pool.spec.max_nodes - pool.replicas - added
+
+    def nodes_left_in(self, group: NodeGroup) -> float:
+        """Under the group's own maxNodes. A machine that is being deleted still takes its place in a reservation."""
+        if group.limit.max_nodes is None:
+            return math.inf
+        leaving = sum(each.deleting for each in group.machines) if group.spec.template.prepaid else 0
+        return group.limit.max_nodes - group.replicas - leaving - self.counted[group.name]
 
     def gpus_left(self) -> float:
         return math.inf if self._policy.max_gpus is None else self._policy.max_gpus - self._gpus

@@ -3,6 +3,7 @@
 The search slows down with the square of its input, and a cluster can have hundreds of node groups, most of them alike.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
@@ -44,6 +45,8 @@ def cheapest_groups(
             first = members[0]
             assert first.shape
             uses = {budget: 1, "gpus": first.shape.gpus, "money": first.hourly_price or 0}
+            if (left := sum(map(limits.nodes_left_in, members))) < math.inf:
+                budgets[f"group {first.name}"], uses[f"group {first.name}"] = left, 1
             options.append(NodeOption(first.name, costs[first.name], fitter.empty_node(first.shape).free, uses))
             groups_of_option[first.name] = members
 

@@ -168,7 +168,7 @@ class Supply:
     def _upcoming_nodes(self) -> Iterator[CandidateNode]:
         for group in self._state.groups.values():
             for machine in group.machines:
-                if not machine.upcoming or group.shape is None:
+                if not machine.upcoming or group.shape is None or (group.closed and not machine.node):
                     continue
                 if machine.node and not self._state.is_supply(machine.node):
                     continue

@@ -16,7 +16,7 @@ from gpu_autoscale.model.memory import Backoff, Contest, MachineMemory, NodeGrou
 from gpu_autoscale.model.nodes import Node
 from gpu_autoscale.model.plan import Resize, StageTime, Totals
 from gpu_autoscale.model.pods import Pod
-from gpu_autoscale.model.pools import READY_TIMEOUT, Mode, Pool, TimeWindow
+from gpu_autoscale.model.pools import NO_GROUP_LIMIT, READY_TIMEOUT, GroupLimit, Mode, Pool, TimeWindow
 from gpu_autoscale.model.reasons import Reason
 from gpu_autoscale.model.shapes import LearnedShape, Shape
 from gpu_autoscale.model.snapshot import Snapshot
@@ -43,7 +43,7 @@ class MachineState(Frozen, frozen=True, kw_only=True, eq=False):
     abandoned_pods: Sequence[Pod] = ()  # on a dead node, where they hold nothing. They are in neither of the above.
     gpus: int = 0  # that its node offers now, in the units that pods ask for
     gpus_used: int = 0
-    counts: bool = True  # towards maxNodes and the caps: not if it has failed for long without getting an instance
+    counts: bool = True  # towards maxNodes and the caps: not if it has failed and has no instance
     stage: Stage = Stage.REQUESTED
     stage_since: float = 0
     requested_at: float = 0
@@ -120,6 +120,9 @@ class NodeGroup(Frozen, frozen=True, kw_only=True, eq=False):
     health_backoff: Backoff | None = None  # likewise, for new nodes that turned out unhealthy
     in_backoff: bool = False  # in either
     stopped_by: str = ""  # a failed machine that keeps it from growing
+    not_begun: Reason | None = None  # it is before its `from`
+    ending: Reason | None = None  # its `until` is near enough for its pods to be told
+    closed: bool = False  # it is so near that the group gets no more nodes, and its nodes no more pods
     contest: Contest | None = None
     template: TemplateMemory | None = None
     advice_only_reason: Reason | None = None
@@ -128,6 +131,10 @@ class NodeGroup(Frozen, frozen=True, kw_only=True, eq=False):
     @property
     def billed_price(self) -> float | None:
         return self.pool.price_of(self.name) if self.pool else None
+
+    @property
+    def limit(self) -> GroupLimit:
+        return self.pool.limit_of(self.name) if self.pool else NO_GROUP_LIMIT
 
     @property
     def name(self) -> str:

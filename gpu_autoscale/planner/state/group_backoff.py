@@ -3,6 +3,8 @@
 The two are counted apart, because any usable node ends the first, and the nodes of the second all become usable.
 """
 
+import re
+
 from msgspec.structs import replace
 
 from gpu_autoscale.model.machines import Stage
@@ -11,13 +13,14 @@ from gpu_autoscale.model.pools import Mode
 from gpu_autoscale.model.reasons import Reason
 from gpu_autoscale.model.reasons.health import GpuFault, NodePressure, RejectsGpuPods
 from gpu_autoscale.model.reasons.machines import (
+    NOT_OFFERED,
     BringUpTimedOut,
     DeletedDuringBringUp,
     GpusLost,
     NodeUnreachable,
     ProviderFailed,
 )
-from gpu_autoscale.model.reasons.pools import BackingOff
+from gpu_autoscale.model.reasons.pools import BackingOff, NotOffered
 from gpu_autoscale.planner.backoff import FAILED_BRING_UP, REFUSED_LAUNCH, UNHEALTHY_NODE
 from gpu_autoscale.planner.deadlines import Deadlines
 from gpu_autoscale.planner.state.cluster import MachineState, NodeGroup
@@ -25,6 +28,7 @@ from gpu_autoscale.planner.state.cluster import MachineState, NodeGroup
 NEW_FOR_READY_TIMEOUTS = 6  # a node that falls sick later than this says nothing about the next one
 PROVEN_AFTER_READY_TIMEOUTS = 0.25
 CLOCK_SLACK = 2  # seconds; a Machine's creation time is rounded down, and comes from another clock
+_ZONE = re.compile(r"\b[a-z]{2}(?:-[a-z]+)+-[0-9]+[-a-z0-9]*")  # as AWS names them
 
 
 def with_backoffs(group: NodeGroup, now: float, deadlines: Deadlines) -> NodeGroup:
@@ -33,7 +37,8 @@ def with_backoffs(group: NodeGroup, now: float, deadlines: Deadlines) -> NodeGro
     ends = [each.until for each in (bring_up, health) if each]
     for end in ends if group.pool else ():
         deadlines.add(end)
-    return replace(group, backoff=bring_up, health_backoff=health, in_backoff=now < max(ends, default=0))
+    in_backoff = now < max(ends, default=0) or (bring_up is not None and bring_up.cause == NOT_OFFERED)
+    return replace(group, backoff=bring_up, health_backoff=health, in_backoff=in_backoff)
 
 
 def with_failed_machines(group: NodeGroup, deadlines: Deadlines) -> NodeGroup:
@@ -64,9 +69,12 @@ def _has_no_instance(machine: MachineState) -> bool:
     return not (resource.provider_id or machine.node_name) and bool(resource.error or machine.remade)
 
 
-def backoff_reason(group: NodeGroup) -> BackingOff | None:
+def backoff_reason(group: NodeGroup) -> BackingOff | NotOffered | None:
     if not group.in_backoff:
         return None
+    if group.backoff and group.backoff.cause == NOT_OFFERED:
+        zones = _ZONE.findall(group.backoff.message.partition("or choosing")[2])
+        return NotOffered(group.ref, tuple(zones), group.backoff.message)
     backoff = max(filter(None, (group.backoff, group.health_backoff)), key=lambda each: each.until)
     return BackingOff(group.ref, backoff.failures, backoff.until, backoff.cause, backoff.message)
 
@@ -83,9 +91,11 @@ def _after_bring_ups(group: NodeGroup, now: float, deadlines: Deadlines) -> Back
 
 
 def _is_forgotten(backoff: Backoff, group: NodeGroup, deadlines: Deadlines) -> bool:
-    if backoff.revision != group.revision:
-        return True
     if any(machine.in_service and machine.requested_at > backoff.failed_at for machine in group.machines):
+        return True
+    if backoff.cause == NOT_OFFERED and group.spec.template.zone:  # neither time nor an edit of the pool can cure it
+        return not backoff.revision.endswith(f"/{group.spec.template.fingerprint}")
+    if backoff.revision != group.revision:
         return True
     is_old = deadlines.passed(FAILED_BRING_UP.forgotten_at(backoff, group.ready_timeout))
     return is_old and not any(map(_never_came_up, group.machines))

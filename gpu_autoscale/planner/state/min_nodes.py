@@ -27,7 +27,7 @@ def minimum_now(pool: Pool, groups: Sequence[NodeGroup], now: float, deadlines: 
     if not pool.schedule and not pool.reservations:
         return PoolMinimum(nodes)
     windows = _windows_to_come(pool, now)
-    add_ahead = max(map(_lead_time, groups), default=0)
+    add_ahead = max(map(lead_time, groups), default=0)
     # The lead time shrinks once a bring-up has been timed. Nodes that were added under the longer one must stay, so
     # those that the pool already has are kept from the earliest that it could have been.
     keep_ahead = max([add_ahead, *(group.ready_timeout for group in groups)])
@@ -54,7 +54,7 @@ def _windows_to_come(pool: Pool, now: float) -> list[TimeWindow]:
     return sorted(relevant, key=lambda window: window.start)
 
 
-def _lead_time(group: NodeGroup) -> float:
+def lead_time(group: NodeGroup) -> float:
     """How long before a window to scale up. Until a whole bring-up has been timed, it may take all of readyTimeout."""
     usual = seconds_to_usable(group.usual_seconds, group.shape)
     return min(LEAD_MARGIN * usual, group.longest_bring_up) if usual else group.ready_timeout

@@ -34,6 +34,7 @@ from gpu_autoscale.planner.state import (
     stage_times,
 )
 from gpu_autoscale.planner.state.cluster import ClusterObjects, ClusterState, MachineState, NodeGroup, PoolState
+from gpu_autoscale.planner.state.group_window import with_window
 from gpu_autoscale.planner.state.min_nodes import minimum_now
 from gpu_autoscale.planner.state.templates import observe_template
 
@@ -145,7 +146,7 @@ def _observe_group(
 ) -> NodeGroup:
     """Fill in the group part by part. Each part depends on those before it."""
     snapshot, now = objects.snapshot, objects.now
-    group = _configured_group(group_spec, pool, machines, snapshot)
+    group = _configured_group(group_spec, pool, machines, objects)
     group = _with_shape(group, group.previous.learned, snapshot)
     staged = lifecycle.observe_machines(group, machines, objects, deadlines)
     group = replace(group, machines=[health.with_health(each, group, objects, deadlines) for each in staged])
@@ -159,11 +160,12 @@ def _observe_group(
         template=observe_template(group, now),
     )
     reason = ownership.advice_only_reason(group, snapshot) or objects.unknowns.about_node_group(group_spec)
-    return group_backoff.with_failed_machines(replace(group, advice_only_reason=reason), deadlines)
+    group = group_backoff.with_failed_machines(replace(group, advice_only_reason=reason), deadlines)
+    return with_window(group, deadlines)
 
 
 def _configured_group(
-    group_spec: NodeGroupSpec, pool: Pool | None, machines: Sequence[Machine], snapshot: Snapshot
+    group_spec: NodeGroupSpec, pool: Pool | None, machines: Sequence[Machine], objects: ClusterObjects
 ) -> NodeGroup:
     """The group with its settings: the pool's, or else the defaults of its platform."""
     template = group_spec.template
@@ -171,14 +173,16 @@ def _configured_group(
     ready_timeout: float = BARE_METAL_READY_TIMEOUT if bare_metal else READY_TIMEOUT
     mode, price = Mode.ADVISE, None
     if pool:
+        end = pool.limit_of(group_spec.name).end
+        prepaid = template.prepaid and (end is None or objects.now < end)  # after that, instances run at full price
         # Giving back a physical host wipes its disks, and giving back prepaid capacity saves nothing.
-        mode = pool.mode or (Mode.SCALE if template.virtual and not template.prepaid else Mode.GROW_ONLY)
+        mode = pool.mode or (Mode.SCALE if template.virtual and not prepaid else Mode.GROW_ONLY)
         ready_timeout = pool.ready_timeout or ready_timeout
-        price = 0 if template.prepaid else pool.price_of(group_spec.name)
+        price = 0 if prepaid else pool.price_of(group_spec.name)
     return NodeGroup(
         spec=group_spec,
         pool=pool,
-        previous=snapshot.memory.groups.get(group_spec.name, _NO_MEMORY),
+        previous=objects.snapshot.memory.groups.get(group_spec.name, _NO_MEMORY),
         mode=mode,
         ready_timeout=ready_timeout,
         hourly_price=price,

@@ -4,28 +4,26 @@ import csv
 import io
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from itertools import islice, zip_longest
+from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
 from gpu_autoscale.model.base import Frozen
 from gpu_autoscale.model.errors import UserError
-from gpu_autoscale.model.quantities import MIB
-from gpu_autoscale.model.text import decode_text
 from gpu_autoscale.simulator.history import cells
+from gpu_autoscale.simulator.history.table import Layout, Row, parse_table, read_file
 
 COLUMNS = ("name", "submit_seconds", "run_seconds", "gpus", "cpu_milli", "memory_mib")
 REQUIRED = ("submit_seconds", "run_seconds", "gpus")
 FIRST_TIMESTAMP = 500_000_000  # 1985. Smaller times count from the start of the history.
 SAMPLE = Path(__file__).with_name("made-up-jobs.csv")  # from a random number generator: it describes no real cluster
-MAX_BYTES, MAX_JOBS, MAX_SECONDS = 100 * MIB, 1_000_000, 10 * 365 * 86_400
+MAX_JOBS, MAX_SECONDS = 1_000_000, 10 * 365 * 86_400
 
 _ALIASES = {"job": "name", "submit": "submit_seconds", "submit_time": "submit_seconds", "run": "run_seconds"}
 _LARGEST = {"submit_seconds": 5e9, "run_seconds": MAX_SECONDS, "gpus": 1e6, "cpu_milli": 1e9, "memory_mib": 1e10}
 _FORMULA = re.compile(r"'*\s*[=+\-@]")
-_HEADER_CURE = f"Its header should be: {','.join(COLUMNS)}"
+_LAYOUT = Layout(COLUMNS, REQUIRED, _ALIASES, if_too_large="Replay a shorter period.")
 
 
 class Job(Frozen, frozen=True, kw_only=True, order=True):
@@ -35,11 +33,6 @@ class Job(Frozen, frozen=True, kw_only=True, order=True):
     gpus: int
     cpu_milli: int = 0
     memory_mib: int = 0
-
-
-class _Row(NamedTuple):
-    line: int
-    cells: dict[str, str]
 
 
 def write_history(jobs: Iterable[Job]) -> str:
@@ -55,21 +48,12 @@ def write_history(jobs: Iterable[Job]) -> str:
 
 def read_history(path: Path) -> list[Job]:
     """The file's jobs in order of submission, whatever the order of its rows."""
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.", "Give the path of a CSV file of jobs.") from None
-    try:
-        return parse_history(data)
-    except UserError as error:
-        raise UserError(f"{path}: {error.cause}", error.cure) from None
+    return read_file(path, "jobs", parse_history)
 
 
 def parse_history(data: bytes) -> list[Job]:
-    lines = io.StringIO(_decode(data), newline=None).readlines()
-    header_line, delimiter, header = _find_header(lines)
-    rows = list(islice(_rows(lines, header_line, delimiter, header), MAX_JOBS + 1))
+    found, delimiter = parse_table(data, _LAYOUT)
+    rows = [_normalized(row) for row in islice(found, MAX_JOBS + 1)]
     if len(rows) > MAX_JOBS:
         raise UserError(f"it has more than {MAX_JOBS:,} jobs.", "Replay a shorter period.")
     if not rows:
@@ -83,73 +67,11 @@ def parse_history(data: bytes) -> list[Job]:
     return jobs
 
 
-def _decode(data: bytes) -> str:
-    if len(data) > MAX_BYTES:
-        raise UserError(f"it is larger than {MAX_BYTES // MIB} MiB.", "Replay a shorter period.")
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
-        raise UserError("it is a workbook or an archive.", "Save it as CSV.")
-    return decode_text(data)
+def _normalized(row: Row) -> Row:
+    return Row(row.line, {name: cell if name == "name" else cells.normalize(cell) for name, cell in row.cells.items()})
 
 
-def _column(title: str) -> str:
-    name = "_".join(re.findall("[a-z0-9]+", title.lower()))
-    return _ALIASES.get(name, name)
-
-
-def _find_header(lines: Sequence[str]) -> tuple[int, str, list[str]]:
-    """The line that names the most columns, so that a title above it does no harm."""
-    candidates = [
-        (number, delimiter, _titles(line[:10_000], delimiter))
-        for number, line in enumerate(lines[:100], 1)
-        for delimiter in ",;\t|"
-    ]
-
-    def columns_named(candidate: tuple[int, str, list[str]]) -> int:
-        _, _, titles = candidate
-        return len(set(titles) & set(COLUMNS))
-
-    number, delimiter, header = max(candidates, key=columns_named, default=(0, "", []))
-    if missing := [name for name in REQUIRED if name not in header]:
-        raise UserError(f"it has no column {', '.join(missing)}." if lines else "it is empty.", _HEADER_CURE)
-    if twice := [name for name in COLUMNS if header.count(name) > 1]:
-        raise UserError(f"line {number} names the column {twice[0]} twice.", _HEADER_CURE)
-    return number, delimiter, header
-
-
-def _titles(line: str, delimiter: str) -> list[str]:
-    try:
-        return [_column(title) for title in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
-    except csv.Error:  # whatever this line is, it is not the header
-        return []
-
-
-def _rows(lines: Sequence[str], header_line: int, delimiter: str, header: list[str]) -> Iterator[_Row]:
-    reader = csv.reader(lines[header_line:], delimiter=delimiter, skipinitialspace=True)
-    width = max(index for index, name in enumerate(header) if name) + 1
-    try:
-        for values in reader:
-            line = header_line + reader.line_num
-            if any(value.strip() for value in values[len(header) :]):
-                cause = f"line {line} has {len(values)} cells, and the header has {width}."
-                raise UserError(cause, f"Put quotes around a cell that holds {delimiter!r}.")
-            if "".join(values).strip().strip("`"):
-                yield _Row(line, _known_cells(header, values))
-    except csv.Error as error:
-        raise UserError(f"line {header_line + reader.line_num}: {error}.", "Look for an unclosed quote.") from None
-
-
-def _known_cells(header: Sequence[str], values: Sequence[str]) -> dict[str, str]:
-    """A row's cells by column. A row may be shorter than the header."""
-    known = {}
-    for column, value in zip_longest(header, values, fillvalue=""):
-        if column == "name":
-            known[column] = value.strip()
-        elif column in COLUMNS:
-            known[column] = cells.normalize(value)
-    return known
-
-
-def _readers(rows: Sequence[_Row], delimiter: str) -> dict[str, Callable[[str], float]]:
+def _readers(rows: Sequence[Row], delimiter: str) -> dict[str, Callable[[str], float]]:
     """How to read each column."""
     numbers = (cell for row in rows for name, cell in row.cells.items() if name != "name")
     mark = cells.decimal_mark(numbers) or ("." if delimiter == "," else _mark_by_whole_numbers(rows))
@@ -165,7 +87,7 @@ def _readers(rows: Sequence[_Row], delimiter: str) -> dict[str, Callable[[str], 
     return readers
 
 
-def _mark_by_whole_numbers(rows: Sequence[_Row]) -> str:
+def _mark_by_whole_numbers(rows: Sequence[Row]) -> str:
     """Millicores and mebibytes are whole, so the mark in `32.768` groups thousands."""
     for row in rows:
         for name in ("cpu_milli", "memory_mib"):
@@ -174,7 +96,7 @@ def _mark_by_whole_numbers(rows: Sequence[_Row]) -> str:
     return ""
 
 
-def _is_total(rows: Sequence[_Row], read: Callable[[str], float]) -> bool:
+def _is_total(rows: Sequence[Row], read: Callable[[str], float]) -> bool:
     """Is the last row a spreadsheet's sum of the others?"""
     last = rows[-1].cells
     if len(rows) < 2 or not any(cell.lower().rstrip(":") in ("total", "totals", "sum") for cell in last.values()):
@@ -185,7 +107,7 @@ def _is_total(rows: Sequence[_Row], read: Callable[[str], float]) -> bool:
         return False
 
 
-def _job(row: _Row, readers: dict[str, Callable[[str], float]]) -> Job:
+def _job(row: Row, readers: dict[str, Callable[[str], float]]) -> Job:
     def value(column: str) -> float:
         cell = row.cells.get(column, "")
         try:

@@ -9,10 +9,10 @@ import yaml
 
 from gpu_autoscale.cli.input.saved import read_saved
 from gpu_autoscale.codec import kinds, node_group_apis
-from gpu_autoscale.codec.meta import format_time
 from gpu_autoscale.codec.ours.summary import FRESH_ANNOTATION, SUMMARY_NAME, encode_summary, summary_config_map
 from gpu_autoscale.codec.plugin import evidence
 from gpu_autoscale.diagnose.tenant.summarise import summarise
+from gpu_autoscale.model.text import format_time
 from tests.cluster.stub import Reply, Stub, page
 from tests.codec.node_groups import documents as capi
 from tests.e2e.rig.objects import GPU_TAINT

@@ -5,9 +5,9 @@ from gpu_autoscale.cli.input.reading import Reading
 from gpu_autoscale.cli.input.summary import add_summary
 from gpu_autoscale.cluster.errors import ApiError
 from gpu_autoscale.codec import kinds
-from gpu_autoscale.codec.meta import format_time
 from gpu_autoscale.codec.ours.summary import FRESH_ANNOTATION, SUMMARY_NAME, encode_summary, summary_config_map
 from gpu_autoscale.model.summary import Summary
+from gpu_autoscale.model.text import format_time
 from tests.builders import NOW
 
 SUMMARY = Summary(gpus=8)

@@ -3,8 +3,8 @@ import time
 import pytest
 
 from gpu_autoscale.cli.input.times import format_local_time, parse_local_time, zone_named
-from gpu_autoscale.codec.meta import format_time
 from gpu_autoscale.model.errors import UserError
+from gpu_autoscale.model.text import format_time
 
 BERLIN = zone_named("Europe/Berlin")
 

@@ -4,9 +4,9 @@ import pytest
 
 from gpu_autoscale.codec.core.nodes import decode_node
 from gpu_autoscale.codec.core.pods import decode_pod
-from gpu_autoscale.codec.meta import format_time
 from gpu_autoscale.model.health import FailureCause, NodeCondition
 from gpu_autoscale.model.nodes import Taint
+from gpu_autoscale.model.text import format_time
 from tests.builders import NOW
 
 REJECTED, GPU = "UnexpectedAdmissionError", "nvidia.com/gpu"

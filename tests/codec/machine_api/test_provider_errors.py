@@ -21,9 +21,10 @@ REFUSALS = [
     ("Capacity", "error creating EC2 instance: InsufficientInstanceCapacity"),
     ("Capacity", "We currently do not have sufficient p5.48xlarge capacity in the Availability Zone you requested"),
     ("Capacity", "There is no Spot capacity available that matches your request."),
-    ("Capacity", 'failed to reconcile machine: Code="SkuNotAvailable"'),
+    ("NotOffered", 'failed to reconcile machine: Code="SkuNotAvailable"'),
+    ("Capacity", 'Code="SkuNotAvailable" Message="Following SKUs have failed for Capacity Restrictions"'),
     ("Capacity", 'Code="ZonalAllocationFailed" Message="Allocation failed."'),
-    ("Capacity", "AcceleratorType nvidia-tesla-t4 not available in the zone us-east1-b"),
+    ("NotOffered", "AcceleratorType nvidia-tesla-t4 not available in the zone us-east1-b"),
     ("Capacity", "ZONE_RESOURCE_POOL_EXHAUSTED_WITH_DETAILS"),
     ("Capacity", "No available BareMetalHost found"),
 ]

@@ -3,10 +3,10 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from gpu_autoscale.codec.meta import format_time
 from gpu_autoscale.codec.ours.pools import PoolRecord
 from gpu_autoscale.codec.ours.status import encode_status
 from gpu_autoscale.model.pools import Mode
+from gpu_autoscale.model.text import format_time
 from gpu_autoscale.planner.plan import plan
 from tests.builders import NOW, pending_pod, pod
 from tests.controller.snapshots import at_zero, in_backoff, one_node

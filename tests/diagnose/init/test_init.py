@@ -23,7 +23,13 @@ def test_init_groups_zones_and_keeps_mig_apart(tmp_path):
     text = world.run("init").out
     pools = list(yaml.safe_load_all(text))
     assert {each["metadata"]["name"]: each["spec"] for each in pools} == {
-        "p4d-24xlarge": {"machineSets": ["whole-a", "whole-b"], "minNodes": 2, "maxNodes": 6, "mode": "Advise"},
+        "p4d-24xlarge": {
+            "machineSets": ["whole-a", "whole-b"],
+            "minNodes": 2,
+            "maxNodes": 6,
+            "mode": "Advise",
+            "groups": {"whole-a": {"maxNodes": 3}, "whole-b": {"maxNodes": 3}},
+        },
         "p4d-24xlarge-mig-1g-5gb": {"machineSets": ["mig"], "minNodes": 0, "maxNodes": 2, "mode": "Advise"},
     }
     assert text.count("jsonPointers: [/spec/replicas]") == text.count("RespectIgnoreDifferences=true") == 1

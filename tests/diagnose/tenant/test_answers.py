@@ -159,7 +159,7 @@ def test_the_summary_has_been_checked_against_every_setting_that_the_planner_has
     checked = {
         Pool: """name node_groups group_kind max_nodes min_nodes idle_timeout ready_timeout mode paused replicas_exempt
             node namespaces pod_selector steer consolidate_after hourly_price hourly_prices schedule reservations
-            spare_gpus spare_slots uid generation invalid""",
+            spare_gpus spare_slots group_limits uid generation invalid""",
         Shape: """fingerprint allocatable accelerators devices gpus labels taints daemons mig_profiles slices_as_gpus
             shared one_per_container device_memory sources""",
         Policy: "max_gpus max_hourly_cost max_monthly_cost min_pod_priority",

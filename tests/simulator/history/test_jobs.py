@@ -1,7 +1,6 @@
 import pytest
 
 from gpu_autoscale.model.errors import UserError
-from gpu_autoscale.simulator.history import jobs as history
 from gpu_autoscale.simulator.history.jobs import Job, parse_history, read_history, write_history
 
 HEADER = "name,submit_seconds,run_seconds,gpus,cpu_milli,memory_mib\n"
@@ -103,9 +102,9 @@ def test_a_job_that_is_called_total_is_kept():
     assert [job.name for job in parse_history(f"{CLEAN}total,9000,5,1,1,1".encode())] == ["café", "b", "total"]
 
 
-@pytest.mark.parametrize(("limit", "value"), [("MAX_BYTES", 100), ("MAX_JOBS", 1)])
+@pytest.mark.parametrize(("limit", "value"), [("table.MAX_BYTES", 100), ("jobs.MAX_JOBS", 1)])
 def test_a_file_past_a_limit_is_refused(monkeypatch, tmp_path, limit, value):
-    monkeypatch.setattr(history, limit, value)
+    monkeypatch.setattr(f"gpu_autoscale.simulator.history.{limit}", value)
     (tmp_path / "jobs.csv").write_text(CLEAN, "utf-8")
     with pytest.raises(UserError, match=r"jobs\.csv: it .* Replay a shorter period"):
         read_history(tmp_path / "jobs.csv")
