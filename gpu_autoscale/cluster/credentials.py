@@ -131,7 +131,7 @@ class Credentials:
         self.namespace = context.get("namespace") or ""
         self.proxy_url = str(_entry(merged, "cluster", context).get("proxy-url") or "")
         user = _entry(merged, "user", context)
-        self.impersonation = _impersonation_headers(user)
+        self.impersonation = [] if self._login.token else _impersonation_headers(user)
         plugin = user.get("exec")
         if plugin and not (configuration.api_key or configuration.cert_file or self._login.token):
             raise UserError(f"The kubeconfig's login command, {plugin.get('command')}, gave no credentials.", LOG_IN)
@@ -155,6 +155,7 @@ def _impersonation_headers(user: dict[str, Any]) -> list[tuple[str, str]]:
 def _apply_flags(login: Login, configuration: Any) -> None:
     if login.token:
         configuration.api_key = {"BearerToken": f"Bearer {login.token}"}
+        configuration.cert_file = configuration.key_file = None  # the server would go by the certificate
     if login.certificate_authority:
         configuration.ssl_ca_cert = login.certificate_authority
     if login.insecure:

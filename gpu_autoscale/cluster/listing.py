@@ -27,7 +27,7 @@ class _Page(msgspec.Struct):
     items: list[msgspec.Raw] | None = None
 
 
-def _decode_page(data: bytes) -> _Page:
+def decode_page(data: bytes) -> _Page:
     try:
         return msgspec.json.decode(data, type=_Page)
     except UNDECODABLE:  # one item may be at fault, and whoever decodes it sets it aside
@@ -81,7 +81,7 @@ class Listing:
         path = self._kind.path(self._namespace, version=version)
         query: dict[str, str | int] = {"limit": PAGE_SIZE, **self.selectors}
         try:
-            return _decode_page(self._api.get(path, query | {"continue": position} if position else query))
+            return decode_page(self._api.get(path, query | {"continue": position} if position else query))
         except ApiError as error:
             if error.status == 403:
                 raise forbidden("list", self._kind, self._namespace) from None

@@ -35,6 +35,12 @@ def _head(raw: Json) -> _Head:
         return msgspec.convert(readable_part(raw), _Head)
 
 
+def identity_of(raw: Json) -> tuple[str, str, str]:
+    """Its namespace, name and resource version."""
+    meta = _head(raw).metadata
+    return meta.namespace, meta.name, meta.resource_version
+
+
 def _order(resource_version: str) -> int:
     """Within one kind, the API server's resource versions are increasing integers."""
     return int(resource_version) if resource_version.isdecimal() else 0

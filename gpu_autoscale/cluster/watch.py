@@ -60,7 +60,7 @@ class _ApiResourceList(msgspec.Struct):
 _decode_event = msgspec.json.Decoder(_WatchEvent).decode
 
 
-def _event(line: bytes) -> _WatchEvent:
+def decode_event(line: bytes) -> _WatchEvent:
     try:
         return _decode_event(line)
     except UNDECODABLE:  # the object may be at fault, and the store sets that aside
@@ -204,7 +204,7 @@ class Watch:
             raise ApiError(0, "The watch was closed as soon as it had been opened.")
 
     def _observe(self, line: bytes) -> None:
-        event = _event(line)
+        event = decode_event(line)
         if event.type == "ERROR":
             failure = msgspec.json.decode(event.object, type=_WatchError)
             if failure.code != 429:

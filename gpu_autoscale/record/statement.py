@@ -113,7 +113,9 @@ def statement(record: Record, period: Period, teams: Mapping[str, str]) -> State
         teams=_users(rows, lambda row: teams.get(row.namespace, row.namespace), by_team, priced) if teams else [],
         pools=_pools([each for each in rows if each.pool], lambda row: row.pool),
         days=_pools(rows, lambda row: format_time(row.day)[:10]),
-        changes=_changes(totals_of(record, period.start_before, period.end_before), rows, period),
+        changes=_changes(totals_of(record, period.start_before, period.end_before), rows, period)
+        if _has_before(record, period)
+        else None,
         notes=[*limits_of(record, period.start), *_notes(record, rows, period)],
     )
 
@@ -199,6 +201,11 @@ def _mean(total: float, number: float) -> float | None:
     return round(total / number, 1) if number else None
 
 
+def _has_before(record: Record, period: Period) -> bool:
+    """Less than a tenth of the period before is nothing to compare with."""
+    return record.since < period.end_before - (period.end_before - period.start_before) / 10
+
+
 def _changes(before: Sequence[Total], now: Sequence[Total], period: Period) -> Changes | None:
     if not before:
         return None
@@ -240,7 +247,7 @@ def _largest_changes(before: Mapping[str, Total], now: Mapping[str, Total]) -> l
 
 
 def _notes(record: Record, rows: Sequence[Total], period: Period) -> Iterable[str]:
-    if period.start_before < record.since < period.end_before:
+    if period.start_before < record.since and _has_before(record, period):
         yield "It covers only part of the period before, so what changed looks larger than it is."
     overlaps = [min(end, period.end) - max(start, period.start) for start, end in record.gaps]
     if gaps := [each for each in overlaps if each > 0]:

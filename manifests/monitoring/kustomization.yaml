@@ -11,3 +11,10 @@ configMapGenerator:
     options:
       disableNameSuffixHash: true
       labels: {grafana_dashboard: "1"}
+  # The console draws only the older panel types, graph and singlestat. Grafana converts them as it loads the file.
+  - name: gpu-autoscale-dashboard
+    namespace: openshift-config-managed
+    files: [gpu-autoscale.json=dashboard.json]
+    options:
+      disableNameSuffixHash: true
+      labels: {console.openshift.io/dashboard: "true"}

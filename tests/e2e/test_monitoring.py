@@ -162,8 +162,10 @@ def test_each_alert_fires_for_its_cause_alone_and_each_panel_has_data(cluster, t
         last.busy_node()
         until_firing(server, FIRING)
 
-        [dashboard] = shipped(cluster.plane, "ConfigMap")
+        dashboard, in_console = shipped(cluster.plane, "ConfigMap")
+        assert dashboard["data"] == in_console["data"]
         for panel in json.loads(dashboard["data"]["gpu-autoscale.json"])["panels"]:
+            assert panel["type"] in ("graph", "singlestat")
             for query in (target["expr"].replace("$pool", ".*") for target in panel["targets"]):
                 until(f"data for {query}", lambda query=query: server.get("query", query=query)["result"], 10)
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -10,12 +11,15 @@ import zipfile
 from pathlib import Path
 
 import pytest
+import yaml
 
 from gpu_autoscale.codec.meta import parse_time
 from tests.e2e.rig import objects
+from tests.e2e.rig.client import RequestFailed
 from tests.e2e.rig.cluster import RigCluster
-from tests.e2e.rig.hardware import FOUR_GPUS, GPU
+from tests.e2e.rig.hardware import FOUR_GPUS, GPU, ActualHardware
 from tests.tools import binary, until
+from tests.workers import worker
 from tests.world import job, pod_spec
 
 TEAM = "tuning"
@@ -189,3 +193,21 @@ def test_an_expired_login_says_oc_login(oc):
     said = oc("status", "--kubeconfig", oc.plane.kubeconfig("expired", "sha256~no-longer-valid"), status=2).stderr
     assert "oc login" in said
     assert "sha256~" not in said
+
+
+def test_from_workers_alone_to_a_running_pod(cluster, oc):
+    cluster.install().start()
+    story = cluster.story("fresh")
+    cluster.plane.create(worker("AWS", "us-east-1a", replicas=0))
+    printed = oc("init", "--gpu", "A10G", "--gpus-per-node", "4").stdout
+    machine_set, pool = yaml.safe_load_all(printed)
+    name = machine_set["metadata"]["name"]
+    cluster.cloud.hardware[name] = ActualHardware(name, FOUR_GPUS, "us-east-1a")
+    assert oc.raw("apply", "-f", "-", stdin=printed).returncode == 0
+
+    patch = next(line for line in printed.splitlines() if "oc patch" in line)
+    assert oc.raw(*shlex.split(patch)[2:]).returncode == 0
+    assert story.run("job", 2, nodeSelector={}).startswith(name)
+    limits = {name: {"from": "2027-01-02T00:00:00Z", "until": "2027-01-01T00:00:00Z"}}
+    with pytest.raises(RequestFailed, match="until must be after from"):
+        cluster.plane.patch("GPUPool", pool["metadata"]["name"], {"spec": {"groups": limits}})

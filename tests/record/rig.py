@@ -2,10 +2,10 @@
 
 from gpu_autoscale.cli.input.record import assembled
 from gpu_autoscale.controller.record_writer import GAP
-from gpu_autoscale.record.keeper import OPEN
 from gpu_autoscale.record.recorder import Recorder
 from gpu_autoscale.record.statement import Period, statement
 from gpu_autoscale.simulator.cluster.clock import Timer
+from gpu_autoscale.simulator.cluster.shelf import MemoryShelf
 from gpu_autoscale.simulator.replay.scaler import SimulatedScaler
 
 
@@ -13,28 +13,20 @@ class Killed(Exception):
     pass
 
 
-class Shelf:
+class Shelf(MemoryShelf):
     def __init__(self):
-        self.objects, self.writes, self.largest = {}, 0, 0
+        super().__init__()
+        self.writes, self.largest = 0, 0
         self.killed_at = None  # the number of the write before which the writer dies
-
-    def read_all(self):
-        return dict(self.objects)
-
-    def read(self, name):
-        return self.objects[name]
 
     def add(self, name, data):
         self._count()
-        self.objects[name] = data
+        super().add(name, data)
         self.largest = max(self.largest, sum(map(len, self.objects.values())) * 4 // 3)  # in base64
 
     def remove(self, name):
         self._count()
-        self.objects.pop(name, None)
-
-    def write_open(self, data):
-        self.add(OPEN, data)
+        super().remove(name)
 
     def record(self, now):
         return assembled(self.objects, now, now)

@@ -31,7 +31,7 @@ def command(source: options.ReadOptions, output: str | None, files: tuple[str, .
     if files and source.snapshot:
         raise UserError("`doctor` checks either manifests or a snapshot.", "Give -f or --snapshot, and not both.")
     if files:
-        manifests, reading, namespace = Manifests(files), Reading(time.time()), source.namespace or "default"
+        manifests, reading, namespace = Manifests.read(files), Reading(time.time()), source.namespace or "default"
         reading.add(manifests.others(namespace))
         if not reading.read and not manifests.has_workloads:
             raise UserError(f"There is nothing in {', '.join(files)} that `doctor` checks.")

@@ -21,23 +21,17 @@ def command(source: options.ReadOptions, output: str | None, watch: bool) -> Non
     It covers every namespace. -n narrows the lists of waiting work to one.
     """
     from gpu_autoscale.cli.input.cluster import read
+    from gpu_autoscale.cli.questions import analysis_of, status_of
     from gpu_autoscale.cli.views.status import show
     from gpu_autoscale.codec.plugin.evidence import KUEUE
-    from gpu_autoscale.diagnose.status import status
-    from gpu_autoscale.diagnose.tenant import status as tenant
-    from gpu_autoscale.diagnose.tenant.waiting import WaitingAnalysis
     from gpu_autoscale.model.errors import UserError
 
     if watch and source.snapshot:
         raise UserError("A snapshot does not change, so there is nothing to watch.", "Leave out --watch.")
 
     def look() -> None:
-        reading = read(source, KUEUE, summary=True)
-        if reading.summary:
-            report = tenant.status(WaitingAnalysis(reading.analyse(), reading.summary, reading.namespace))
-        else:
-            report = status(reading.analyse(), None if source.all_namespaces else source.namespace)
-        show(report, output, again=watch)
+        analysis = analysis_of(read(source, KUEUE, summary=True))
+        show(status_of(analysis, None if source.all_namespaces else source.namespace), output, again=watch)
 
     if watch:
         _keep_looking(look)

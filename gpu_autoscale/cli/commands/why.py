@@ -24,10 +24,10 @@ def command(source: options.ReadOptions, output: str | None, subject: tuple[str,
     the namespace, or with -A in all.
     """
     from gpu_autoscale.cli.input.cluster import read
+    from gpu_autoscale.cli.questions import analysis_of
     from gpu_autoscale.cli.views.why import show, show_all
     from gpu_autoscale.codec.plugin.evidence import KUEUE
     from gpu_autoscale.codec.plugin.workload_kinds import NOTEBOOK, needed_to_explain
-    from gpu_autoscale.diagnose.tenant.waiting import WaitingAnalysis
     from gpu_autoscale.diagnose.why.past import explain
     from gpu_autoscale.diagnose.why.subjects import NODE, POOL, ask_about_all, parse_subject
 
@@ -38,9 +38,7 @@ def command(source: options.ReadOptions, output: str | None, subject: tuple[str,
         owners = [NOTEBOOK]  # for a pending stop
     about_work = kind not in (NODE, POOL)
     reading = read(source, (*KUEUE, *owners), history=about_work, namespaces=(), summary=about_work, warnings=True)
-    analysis = reading.analyse()
-    if reading.summary:
-        analysis = WaitingAnalysis(analysis, reading.summary, reading.namespace)
+    analysis = analysis_of(reading)
     namespace = "" if source.all_namespaces else source.namespace or reading.namespace
     if subject:
         answers = [explain(kind, name, namespace, analysis, partial(_record, source) if about_work else lambda: None)]

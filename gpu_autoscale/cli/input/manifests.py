@@ -10,8 +10,9 @@ from gpu_autoscale.codec.kinds import Kind
 from gpu_autoscale.codec.plugin import evidence, workload_kinds
 from gpu_autoscale.codec.workloads import unknown
 from gpu_autoscale.codec.workloads.decode import decode_workload
-from gpu_autoscale.codec.workloads.kinds import workload_kind_of
+from gpu_autoscale.codec.workloads.kinds import WORKLOAD_KINDS, workload_kind_of
 from gpu_autoscale.codec.workloads.manifest import Related, at
+from gpu_autoscale.model.errors import UserError
 from gpu_autoscale.model.workloads import Part, Workload, has_devices
 
 # What people apply along with a workload, and what bears on it.
@@ -50,8 +51,7 @@ def _is_workload(found: Object) -> bool:
 class Manifests:
     """`namespace` is for the objects that name none."""
 
-    def __init__(self, files: Sequence[str]) -> None:
-        objects = [found for file in files for found in read_objects(file)]
+    def __init__(self, objects: Sequence[Object]) -> None:
         self._workloads: list[Object] = []
         self._others: list[Object] = []
         for each in objects:
@@ -65,6 +65,16 @@ class Manifests:
         self._channels = {str(at(each, "spec.channel.resourceClaimTemplate.name")) for each in domains}
         self.has_workloads = bool(self._workloads or self._runtimes)
         self.namespaces = {_metadata(each, "namespace") for each in self._workloads} - {""}
+
+    @classmethod
+    def read(cls, files: Sequence[str]) -> "Manifests":
+        return cls([found for file in files for found in read_objects(file)])
+
+    def require_workloads(self, origin: str) -> None:
+        if not self.has_workloads:
+            names = ", ".join(dict.fromkeys(kind.name for kind in WORKLOAD_KINDS if kind.name != "Service"))
+            cure = f"`fit` takes: {names}, Knative Service, and anything else with a pod template."
+            raise UserError(f"There is no workload in {origin}.", cure)
 
     def kinds_to_read(self) -> list[Kind]:
         """What the cluster has that bears on these workloads."""

@@ -40,21 +40,21 @@ class DemoResult(Frozen, frozen=True, kw_only=True):
 
 def run_demo() -> DemoResult:
     cluster = SimulatedCluster(MONDAY)
-    cloud, workloads = _add_pools(cluster), Workloads(cluster)
+    cloud, workloads = add_pools(cluster), Workloads(cluster)
     Scheduler(cluster)
     scaler, clock = TimelineScaler(cluster), cluster.clock
     sections = []
 
-    workloads.submit(_pod("fine-tune", GPU, 2), clock.now, 40 * MINUTE)
+    workloads.submit(demo_pod("fine-tune", GPU, 2), clock.now, 40 * MINUTE)
     clock.run_until(clock.now + 2 * HOUR)
     sections.append(DemoSection("A job needs whole GPUs", scaler.take_lines()))
 
     for name in ("chat-model", "embedder"):
-        workloads.submit(_pod(name, SLICE, 1), clock.now, HOUR)
+        workloads.submit(demo_pod(name, SLICE, 1), clock.now, HOUR)
     clock.run_until(clock.now + 2 * HOUR)
     sections.append(DemoSection("Two models need MIG slices", scaler.take_lines()))
 
-    workloads.submit(_pod("too-wide", GPU, 8), clock.now)
+    workloads.submit(demo_pod("too-wide", GPU, 8), clock.now)
     clock.run_until(clock.now + MINUTE)
     sections.append(DemoSection("A job that no node could hold", scaler.take_lines()))
 
@@ -69,21 +69,21 @@ def run_demo() -> DemoResult:
     )
 
 
-def _add_pools(cluster: SimulatedCluster) -> SimulatedCloud:
+def add_pools(cluster: SimulatedCluster) -> SimulatedCloud:
     cluster.static_objects = Snapshot(gpu_stack=GpuStack(mig_strategy="mixed"))
-    for pool, name, instance_type, labels in (
-        ("tuning", "gpu-a10g", "g5.12xlarge", {}),
-        ("serving", "gpu-h100-mig", "p5.4xlarge", {MIG_CONFIG: "all-1g.10gb"}),
+    for pool, name, instance_type, price, labels in (
+        ("tuning", "gpu-a10g", "g5.12xlarge", 5.67, {}),
+        ("serving", "gpu-h100-mig", "p5.4xlarge", 6.88, {MIG_CONFIG: "all-1g.10gb"}),
     ):
         template = Template(fingerprint=name, platform="AWS", instance_type=instance_type, labels=FrozenMap(labels))
         cluster.node_groups.put(NodeGroupSpec(name=name, template=template))
-        cluster.pools.put(Pool(name=pool, node_groups=(name,), max_nodes=4))
+        cluster.pools.put(Pool(name=pool, node_groups=(name,), max_nodes=4, hourly_price=price))
     common = {DISK: 100 * GIB, PODS: 250}
     whole = SimulatedHardware(gpus=4, allocatable={CPU: 47_000, MEMORY: 176 * GIB, **common}, accelerators={GPU: 4})
     sliced = SimulatedHardware(gpus=1, allocatable={CPU: 15_500, MEMORY: 238 * GIB, **common}, accelerators={SLICE: 7})
     return SimulatedCloud(cluster, {"gpu-a10g": whole, "gpu-h100-mig": sliced})
 
 
-def _pod(name: str, resource: str, amount: int) -> Pod:
+def demo_pod(name: str, resource: str, amount: int, namespace: str = "demo") -> Pod:
     needs = Needs(requests=FrozenMap({resource: amount, CPU: 2000, MEMORY: 16 * GIB}))
-    return Pod(namespace="demo", name=name, owner=Owner("Job", name), needs=needs)
+    return Pod(namespace=namespace, name=name, owner=Owner("Job", name), needs=needs)

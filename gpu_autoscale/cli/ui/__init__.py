@@ -1,0 +1,1 @@
+"""The live page: a view of what the commands print, with no logic about GPUs."""
