@@ -105,9 +105,9 @@ class TestWithTwoTeams:
             assert "gpu-autoscale-viewer" in seen[3]
             assert not any("private" in each for each in seen)
 
-            page.get_by_label("Paste a Pod").fill(yaml.safe_dump(job("wide", 16)))
+            page.get_by_label("Paste a Pod").fill(yaml.safe_dump(job("wide", 16) | {"metadata": {"name": "wide"}}))
             page.get_by_role("button", name="Check").click()
-            assert "It needs 16 GPUs" in page.content()
+            assert "16 GPUs" in page.locator("main section").first.inner_text()
             page.get_by_label("Paste a Pod").fill(f"kind: '{MARKUP}'")
             page.get_by_role("button", name="Check").click()
             assert MARKUP in page.get_by_role("alert").inner_text()

@@ -34,7 +34,7 @@ class MachineApiControllers(GroupControllers):
 
     def node_template(self, machine):
         link = {"machine.openshift.io/machine": f"{MACHINE_API}/{machine['metadata']['name']}"}
-        return machine["spec"]["metadata"]["labels"], machine["spec"]["taints"], link
+        return machine["spec"]["metadata"].get("labels", {}), machine["spec"]["taints"], link
 
     def report_launch(self, host):
         """Returns whether the provider made the machine."""
