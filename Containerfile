@@ -4,7 +4,7 @@ ARG BASE_IMAGE=registry.access.redhat.com/ubi9/python-312-minimal:latest
 FROM ${BASE_IMAGE} AS build
 USER 0
 WORKDIR /build
-COPY pyproject.toml constraints.txt README.md LICENSE ./
+COPY Containerfile pyproject.toml constraints.txt README.md LICENSE ./
 COPY manifests manifests
 COPY gpu_autoscale gpu_autoscale
 # pip compiles the bytecode now, because the root will be read-only.

@@ -4,7 +4,7 @@ WORKERS ?= 4
 BIN := .venv/bin
 PIP := $(BIN)/pip install -qq --no-compile --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test lint reference bench soak wheel clean
+.PHONY: demo test lint reference bench soak wheel release clean
 
 demo: .venv/.product
 	@$(BIN)/gpu-autoscale demo
@@ -36,6 +36,12 @@ wheel: .venv/.tools
 	rm -rf dist
 	$(BIN)/python -m build --outdir dist . > /dev/null
 	$(BIN)/python -m tests.installed dist/*.whl
+
+# make release REGISTRY=registry.example.com/platform [FLAGS="--builder buildah"]. It pushes three images.
+release: wheel
+	@test -n "$(REGISTRY)" || { echo "Set REGISTRY, such as REGISTRY=registry.example.com/platform."; exit 2; }
+	$(PIP) cyclonedx-bom
+	$(BIN)/python -m release $(REGISTRY) $(FLAGS)
 
 clean:
 	rm -rf .venv dist .*_cache .hypothesis

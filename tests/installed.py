@@ -20,6 +20,7 @@ CHECKS = (
     ("gpu-autoscale simulate jobs.csv", "stock"),
     ("gpu-autoscale audit --demo", "GPU-hours"),
     ("gpu-autoscale manifests --advisor", "--dry-run"),
+    ("python context.py", "Containerfile"),
     ("gpu-autoscale run --help", "--max-gpus"),
     ("oc gpu-autoscale --help", "Usage: oc gpu-autoscale"),
     ("oc gpu-autoscale manifests", "kind: CustomResourceDefinition"),
@@ -40,6 +41,7 @@ def check(source, python, folder):
     ]
     subprocess.run([programs / "pip", *install], check=True)
     (folder / "jobs.csv").write_text(JOBS)
+    (folder / "context.py").write_text("from gpu_autoscale.cli.install.image import context; print(*context())")
     environment = {**os.environ, "PATH": f"{programs}{os.pathsep}{binary('oc').parent}", "PYTHONPATH": ""}
     passed = True
     for command, expected in CHECKS:

@@ -14,7 +14,7 @@ from gpu_autoscale.model.errors import UserError
 SECTIONS = {
     "Ask": ("status", "why", "plan", "fit", "doctor", "ui"),
     "Measure": ("history", "report", "audit", "simulate", "demo"),
-    "Set up": ("init", "manifests", "run"),
+    "Set up": ("install", "init", "drill", "uninstall", "manifests", "run"),
     "Operate": ("reserve", "hold", "release", "pause", "resume", "reclaim", "snapshot"),
 }
 COMMANDS = tuple(name for names in SECTIONS.values() for name in names)
@@ -67,7 +67,7 @@ def cli() -> None:
 
 def main() -> None:
     # A command makes millions of objects and hardly a cycle, and looking for those would take a third of its time.
-    if not {"run", "ui"} & set(sys.argv):
+    if not {"run", "ui", "drill"} & set(sys.argv):
         gc.set_threshold(2_000_000)
     try:
         cli(prog_name=_PLUGIN_NAMES.get(Path(sys.argv[0]).name, "gpu-autoscale"))

@@ -1,5 +1,6 @@
 """The flags that commands share. They are spelt as `oc` spells them."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -82,7 +83,7 @@ def source(*, snapshot: bool = True) -> Callable[[Callable[..., None]], Callable
             command(source=given, **flags)
 
         return connection(
-            namespaces(_snapshot(_scaler_namespace(_management_kubeconfig(gathered))) if snapshot else gathered)
+            namespaces(_snapshot(_scaler_namespace(management_kubeconfig(gathered))) if snapshot else gathered)
         )
 
     return decorate
@@ -93,7 +94,7 @@ _snapshot = click.option(
     type=click.Path(allow_dash=True),
     help="Read a snapshot, `oc get -o yaml` output or a must-gather folder in place of the cluster.",
 )
-_management_kubeconfig = click.option(
+management_kubeconfig = click.option(
     "--management-kubeconfig",
     type=click.Path(),
     envvar="GPU_AUTOSCALE_MANAGEMENT_KUBECONFIG",
@@ -106,3 +107,12 @@ _scaler_namespace = click.option(
     envvar="GPU_AUTOSCALE_NAMESPACE",
     help="Where the scaler runs, if not in gpu-autoscale.",
 )
+yes = click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
+
+
+def confirm(yes: bool, question: str) -> None:
+    """Raises unless the user agrees."""
+    with contextlib.suppress(click.Abort):  # no terminal, or Ctrl-C
+        if yes or click.confirm(question, err=True):
+            return
+    raise UserError("Nothing has been changed.", "Answer y, or give --yes.")

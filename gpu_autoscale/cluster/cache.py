@@ -78,13 +78,17 @@ class Cache:
         return bool(self._start_up_errors()) or any(watch in self._watches for watch in self._stale_watches())
 
     def _start_up_errors(self) -> list[tuple[Watch, ApiError]]:
-        """An optional API may be broken, but a missing right to read it is a fault of the installation."""
+        """An optional API may be broken, but a missing right to read it is a fault of the installation.
+
+        The exception is the GPU Operator's ConfigMaps, in a namespace where OLM can grant nothing.
+        """
         return [
             (watch, error)
             for watch in self._watches
             if isinstance(error := watch.error, ApiError)
             and error.status in START_UP_TIMEOUTS
             and (error.status == 403 or not watch.store.kind.optional)
+            and watch.store.kind is not kinds.OPERATOR_CONFIG
         ]
 
     @property

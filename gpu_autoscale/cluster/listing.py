@@ -101,7 +101,7 @@ def forbidden(verb: str, kind: Kind, namespace: str | None = None) -> ApiError:
     where = f"in namespace {namespace}" if namespace else "across the cluster"
     cure = "Apply manifests/scaler or manifests/advisor, or ask an administrator for a role that allows it."
     if kind is kinds.OPERATOR_CONFIG:
-        cure = f"Grant it with `gpu-autoscale manifests --gpu-operator-namespace {namespace} | oc apply -f -`."
+        cure = f"Run `oc gpu-autoscale install`, or apply `manifests --gpu-operator-namespace {namespace}`."
     way = _optional_way(kind)
     if way and way.in_management_cluster:
         where += " of the management cluster"
@@ -113,7 +113,7 @@ def forbidden(verb: str, kind: Kind, namespace: str | None = None) -> ApiError:
 
 def _not_installed(kind: Kind) -> ApiError:
     if kind.group == kinds.GPU_POOL.group:
-        cure = "Install it with `oc apply -k manifests/advisor`, or manifests/scaler."
+        cure = "Run `oc gpu-autoscale install`, or apply manifests/advisor."
         return ApiError(404, "The GPUPool CRD is not installed in this cluster.", cure)
     if kind.group == kinds.MACHINE_SET.group:
         cure = "Use an OpenShift cluster that has MachineSets: hosted control planes and plain Kubernetes have none."

@@ -1,4 +1,4 @@
-"""The user's own `oc`, for what only it knows well: routes and logs."""
+"""The user's own `oc`, for what only it knows well: routes, builds and logs."""
 
 import json
 import shutil
@@ -15,7 +15,7 @@ class Oc:
     kubeconfig: str | None = None
     context: str | None = None
 
-    def run(self, verb: str, *arguments: str) -> str:
+    def run(self, verb: str, *arguments: str, seconds: int = TIMEOUT_SECONDS) -> str:
         """Standard output. Pass a name from the cluster as `--flag=name` or `kind/name`, so that it is never a flag."""
         import openshift_client
 
@@ -24,10 +24,10 @@ class Oc:
         # The library's own options are lower-cased on the way, which would change a context's name.
         given = {"kubeconfig": self.kubeconfig, "context": self.context}
         flags = [f"--{flag}={value}" for flag, value in given.items() if value]
-        with openshift_client.timeout(TIMEOUT_SECONDS):
+        with openshift_client.timeout(seconds):
             result = openshift_client.invoke(verb, [*flags, *arguments], no_namespace=True, auto_raise=False)
         if result.get_timeout():
-            raise UserError(f"`oc {verb}` gave no answer in {TIMEOUT_SECONDS} s.", "Check the connection.")
+            raise UserError(f"`oc {verb}` gave no answer in {seconds} s.", "Check the connection.")
         if result.status():
             raise _failure(verb, result.err())
         return str(result.out())

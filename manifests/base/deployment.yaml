@@ -43,8 +43,8 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: gpu-autoscale
-          # No image is published. This is where the build in docs/install.md puts yours.
-          image: image-registry.openshift-image-registry.svc:5000/gpu-autoscale/gpu-autoscale:latest
+          # No image is published. `install` builds one in this repository; with kustomize, name your own.
+          image: image-registry.openshift-image-registry.svc:5000/gpu-autoscale/gpu-autoscale:0.2.0
           args: [run]
           ports:
             - {name: metrics, containerPort: 8080}

@@ -30,7 +30,7 @@ spec:
             seccompProfile: {type: RuntimeDefault}
           containers:
             - name: reclaim
-              image: image-registry.openshift-image-registry.svc:5000/gpu-autoscale/gpu-autoscale:latest
+              image: image-registry.openshift-image-registry.svc:5000/gpu-autoscale/gpu-autoscale:0.2.0
               args:
                 - reclaim
                 - --all-namespaces

@@ -1,4 +1,4 @@
-"""`manifests`: install without a checkout."""
+"""`manifests`: the installation as YAML, for Git."""
 
 import re
 
@@ -7,7 +7,6 @@ import click
 from gpu_autoscale.cli import output
 from gpu_autoscale.model.errors import UserError
 
-_IMAGE = re.compile(r"[A-Za-z0-9][\w.\-/:@]{0,511}", re.ASCII)
 _NAMESPACE = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 _NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?")
 
@@ -70,12 +69,14 @@ def command(
     gpu-autoscale manifests --cluster-api openshift-cluster-api | oc apply -f -
     gpu-autoscale manifests --management clusters/ml --node-pool ml-gpus
     """
-    from gpu_autoscale.cli.operations.installation import installation, management_installation, reclaim_installation
+    from gpu_autoscale.cli.install.manifests import (
+        check_image,
+        installation,
+        management_installation,
+        reclaim_installation,
+    )
 
-    if image is not None and (not _IMAGE.fullmatch(image) or "://" in image):
-        raise UserError(
-            f"--image {image!r} is not an image reference.", "Write it as REGISTRY/NAME:TAG or NAME@DIGEST."
-        )
+    check_image(image)
     if gpu_operator_namespace:
         _check_namespace(
             "--gpu-operator-namespace",

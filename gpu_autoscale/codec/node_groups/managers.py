@@ -62,13 +62,13 @@ def replicas_manager(meta: ManagedMeta) -> str:
     tool = next((entry.tool for entry in entries if entry.tool and entry.owns_replicas), "")
     if tool:
         return tool
-    tool = _tracked_by(meta) or next((entry.tool for entry in entries if entry.tool), "")
+    tool = tracked_by(meta) or next((entry.tool for entry in entries if entry.tool), "")
     if tool == "Hive":
         return tool
     return "" if _applied_without_replicas(entries) or _last_applied_without_replicas(meta, tool) else tool
 
 
-def _tracked_by(meta: ObjectMeta) -> str:
+def tracked_by(meta: ObjectMeta) -> str:
     keys = meta.labels | meta.annotations
     tool = next((tool for key, tool in _TRACKING_KEYS.items() if keys.get(key, "false") != "false"), "")
     # Argo CD's tracking label before version 3. Helm charts set it too, and say that they did.

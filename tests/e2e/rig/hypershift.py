@@ -3,7 +3,7 @@
 import threading
 from functools import partial
 
-from gpu_autoscale.cli.operations.installation import management_installation
+from gpu_autoscale.cli.install.manifests import management_installation
 from tests.e2e.rig import objects
 from tests.e2e.rig.cluster_api import CLUSTER, ClusterApiControllers
 from tests.e2e.rig.scaler import NAME

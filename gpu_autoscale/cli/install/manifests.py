@@ -1,18 +1,24 @@
-"""The files of manifests/, put together as kustomize would. Ours only list resources and append to lists."""
+"""The files of manifests/, put together as kustomize would. Ours only list files and append to lists."""
 
-from collections.abc import Sequence
+import json
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from gpu_autoscale.codec.kinds import GPU_OPERATOR
+from gpu_autoscale.model.errors import UserError
+
 Document = dict[str, Any]
 
-_PACKAGE = Path(__file__).resolve().parents[2]
-# A wheel carries the folder inside the package; a checkout has it beside the package.
-_FOLDER = _PACKAGE / "manifests" if (_PACKAGE / "manifests").is_dir() else _PACKAGE.parent / "manifests"
-_NAME = "gpu-autoscale"
-_GPU_CONFIG_ROLE, _MACHINE_API_ROLE = f"{_NAME}-gpu-config", f"{_NAME}-machines"
+PACKAGE = Path(__file__).resolve().parents[2]
+# A wheel carries the checkout's other files inside the package.
+SOURCE = PACKAGE / "source" if (PACKAGE / "source").is_dir() else PACKAGE.parent
+_FOLDER = SOURCE / "manifests"
+NAME = "gpu-autoscale"
+GPU_CONFIG_ROLE, _MACHINE_API_ROLE = f"{NAME}-gpu-config", f"{NAME}-machines"
 _MANAGEMENT_MOUNT = "/etc/gpu-autoscale/management"
 _RBAC = "rbac.authorization.k8s.io"
 
@@ -32,10 +38,13 @@ def installation(
     scaler = "scaler" if policies else "scaler-without-policies"
     for document in _build(_FOLDER / ("advisor" if advisor else scaler)):
         if document["kind"] == "Deployment":
-            _configure(document["spec"]["template"]["spec"], image, hosted)
+            _configure(pod_of(document), image, hosted)
+        if document["kind"] == "NetworkPolicy" and hosted:  # it finds the management cluster by name
+            dns = [{"protocol": protocol, "port": port} for port in (53, 5353) for protocol in ("UDP", "TCP")]
+            document["spec"]["egress"].append({"ports": dns})
         if document["metadata"]["name"] == _MACHINE_API_ROLE and not machine_api:
             continue
-        if document["metadata"]["name"] == _GPU_CONFIG_ROLE:
+        if document["metadata"]["name"] == GPU_CONFIG_ROLE:
             if not gpu_operator_namespace:
                 continue
             document["metadata"]["namespace"] = gpu_operator_namespace
@@ -51,7 +60,7 @@ def management_installation(
     """An account on a management cluster that may scale these NodePools, and read their hosted cluster's Machines."""
     # HyperShift's name for the namespace of the control plane. The account lives there, so it goes with its cluster.
     control_plane = f"{namespace}-{hosted_cluster.replace('.', '-')}"
-    account = {"kind": "ServiceAccount", "name": _NAME, "namespace": control_plane}
+    account = {"kind": "ServiceAccount", "name": NAME, "namespace": control_plane}
     scale = {
         "apiGroups": ["hypershift.openshift.io"],
         "resources": ["nodepools"],
@@ -62,17 +71,53 @@ def management_installation(
     documents = _policies_for(control_plane) if policies and not advisor else []
     return [
         *documents,
-        {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": _NAME, "namespace": control_plane}},
-        *_grant(account, scale, f"{_NAME}-{hosted_cluster}", namespace),
-        *_grant(account, read, _NAME, control_plane),
+        {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": NAME, "namespace": control_plane}},
+        *_grant(account, scale, f"{NAME}-{hosted_cluster}", namespace),
+        *_grant(account, read, NAME, control_plane),
     ]
 
 
 def reclaim_installation(image: str | None) -> list[Document]:
-    documents = _build(_FOLDER / "reclaim")
+    return _with_image(_build(_FOLDER / "reclaim"), image)
+
+
+def ui_installation(image: str | None, domain: str, secrets: Mapping[str, str]) -> list[Document]:
+    login = (_FOLDER / "ui" / "login.yaml").read_text()
+    values = {"DOMAIN": domain, "CLIENT_SECRET": secrets["client-secret"], "COOKIE_SECRET": secrets["cookie-secret"]}
+    filled = re.sub("|".join(values), lambda found: json.dumps(values[found[0]])[1:-1], login)
+    return [*yaml.safe_load_all(filled), *_with_image(_build(_FOLDER / "ui"), image)]
+
+
+def monitoring_installation(gpu_operator_namespace: str) -> list[Document]:
+    documents = _build(_FOLDER / "monitoring")
     for document in documents:
-        if document["kind"] == "CronJob" and image:
-            document["spec"]["jobTemplate"]["spec"]["template"]["spec"]["containers"][0]["image"] = image
+        if document["metadata"]["namespace"] == GPU_OPERATOR and gpu_operator_namespace:
+            document["metadata"]["namespace"] = gpu_operator_namespace
+    return documents
+
+
+def examples() -> list[Document]:
+    return _build(_FOLDER / "examples")
+
+
+def pod_of(document: Document) -> Document:
+    """The pod spec of a Deployment or a CronJob. Empty for any other kind."""
+    if document["kind"] not in ("Deployment", "CronJob"):
+        return {}
+    spec = document["spec"]["jobTemplate"]["spec"] if document["kind"] == "CronJob" else document["spec"]
+    pod: Document = spec["template"]["spec"]
+    return pod
+
+
+def check_image(image: str | None) -> None:
+    if image is not None and (not re.fullmatch(r"[A-Za-z0-9][\w.\-/:@]{0,511}", image, re.ASCII) or "://" in image):
+        cure = "Write it as REGISTRY/NAME:TAG or NAME@DIGEST."
+        raise UserError(f"--image {image!r} is not an image reference.", cure)
+
+
+def _with_image(documents: list[Document], image: str | None) -> list[Document]:
+    for pod in filter(None, map(pod_of, documents)):
+        _configure(pod, image, hosted=False)
     return documents
 
 
@@ -90,7 +135,7 @@ def _configure(pod: Document, image: str | None, hosted: bool) -> None:
         {"name": "tmp", "mountPath": "/tmp"},
     ]
     pod["volumes"] = [
-        {"name": "management", "secret": {"secretName": f"{_NAME}-management"}},
+        {"name": "management", "secret": {"secretName": f"{NAME}-management"}},
         {"name": "tmp", "emptyDir": {"medium": "Memory", "sizeLimit": "8Mi"}},
     ]
 
@@ -111,7 +156,7 @@ def _policies_for(namespace: str) -> list[Document]:
         if document["kind"] == "ValidatingAdmissionPolicyBinding":
             document["spec"]["policyName"] = name
         else:
-            only_this_account = f"request.userInfo.username == 'system:serviceaccount:{namespace}:{_NAME}'"
+            only_this_account = f"request.userInfo.username == 'system:serviceaccount:{namespace}:{NAME}'"
             document["spec"]["matchConditions"][0]["expression"] = only_this_account
     return documents
 
@@ -131,6 +176,10 @@ def _build(path: Path) -> list[Document]:
         target = next(d for d in documents if {"kind": d["kind"], "name": d["metadata"]["name"]} == patch["target"])
         for operation in yaml.safe_load(patch["patch"]):
             _append(target, operation["path"], operation["value"])
+    for generated in kustomization.get("configMapGenerator", []):
+        metadata = {key: generated[key] for key in ("name", "namespace")} | {"labels": generated["options"]["labels"]}
+        data = {key: (path / file).read_text() for key, file in (each.split("=") for each in generated["files"])}
+        documents.append({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data})
     return documents
 
 
