@@ -263,6 +263,6 @@ def test_drills_beside_running_work_and_then_uninstall(cluster, typed, tmp_path)
 
     scaler.terminate()
     typed("uninstall", "--yes", "--no-wait", "--save", "saved.yaml")
-    assert (story.traces(), story.node_of("job")) == (set(), busy)
+    assert (story.traces(), story.node_of("job")) == ([], busy)
     assert yaml.safe_load((tmp_path / "saved.yaml").read_text())["items"][0]["spec"]["mode"] == "Scale"
     assert "tuning" in typed("report", "--snapshot", "saved.yaml", "--no-replay")
