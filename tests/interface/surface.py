@@ -26,13 +26,15 @@ from gpu_autoscale.diagnose.status import Status
 from gpu_autoscale.diagnose.why.subjects import Explanation, Explanations
 from gpu_autoscale.model import reasons
 from gpu_autoscale.model.health import NodeCondition
-from gpu_autoscale.model.nodes import REMOVAL_TAINT, UNHEALTHY_TAINT
+from gpu_autoscale.model.nodes import ENDING_TAINT, REMOVAL_TAINT, UNHEALTHY_TAINT
 from gpu_autoscale.model.pools import Policy
 from gpu_autoscale.model.storage import SAFE_TO_LOSE
 from gpu_autoscale.planner.plan import plan
 from gpu_autoscale.planner.steering import STEERING
 from gpu_autoscale.reclaim import reasons as reclaim_reasons
 from gpu_autoscale.reclaim.report import ReclaimReport
+from gpu_autoscale.record.statement import Statement
+from gpu_autoscale.record.timeline import History
 from gpu_autoscale.simulator.replay.comparison import Comparison
 from tests.builders import NOW
 from tests.controller.snapshots import one_node
@@ -45,6 +47,8 @@ REPORTS = {
     "plan": Preview,
     "fit": FitReport,
     "doctor": Checkup,
+    "history": History,
+    "report": Statement,
     "audit": Report,
     "reclaim": ReclaimReport,
     "simulate": Comparison,
@@ -130,4 +134,4 @@ def metrics():
 
 def marks():
     annotations = (REMOVAL, RESIZED, USABLE_AT, nodes.HOLD_UNTIL, SAFE_TO_LOSE)
-    return [*annotations, *(taint.key for taint in (REMOVAL_TAINT, UNHEALTHY_TAINT, *STEERING))]
+    return [*annotations, *(taint.key for taint in (REMOVAL_TAINT, UNHEALTHY_TAINT, ENDING_TAINT, *STEERING))]
