@@ -97,7 +97,7 @@ class TestWithTwoTeams:
     def test_a_tenant_on_a_phone_without_scripts(self, tuning, visit):
         with visit(tuning.kubeconfig, java_script_enabled=False, viewport={"width": 360, "height": 700}) as page:
             seen = [page.content()]
-            for link in ("mine/waits", "History and cost", "Findings", "Now", "tuning", "Will it run?"):
+            for link in ("mine/waits", "History and cost", "Findings", "Now", "Will it run?"):
                 page.get_by_role("link", name=link, exact=True).first.click()
                 seen.append(page.content())
             assert "at its maximum" in seen[1]

@@ -83,6 +83,8 @@ def why(asked: Asked) -> Page:
     kind, name = parse_subject(asked.fields["subject"].strip())
     moment, record = asked.visit.moment(asked.project), _record_if_any(asked)
     about_work = kind not in (NODE, POOL)
+    if moment.namespace and not about_work:
+        raise ApiError(403, "That answer rests on the whole cluster, which this account may not list.", ASK_FOR_ROLE)
     with moment.lock:
         found = explain(
             kind, name, asked.project or moment.namespace, moment.analysis, lambda: record if about_work else None
