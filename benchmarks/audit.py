@@ -29,7 +29,7 @@ def load_node(server: Server, number: int) -> tuple[int, int]:
     """Returns the number of pods and of samples."""
     rng, noise, history = random.Random(number), np.random.default_rng(number), History(START)
     name, width, pods = f"gpu-{number}", (1, 2, 4, 8)[number % 4], 0
-    history.node(name, 0, HOURS, {"nvidia_com_gpu": 8}, node_group=f"pool-{number % 2}")
+    history.node(name, 0, HOURS, {"nvidia_com_gpu": 8}, machine_set=f"pool-{number % 2}")
     for first in range(0, 8, width):
         gpus, now = range(first, first + width), 0.0
         while now < HOURS:

@@ -1,4 +1,4 @@
-# Lets every logged-in user read the summary of the pools, and the Leases that say whether it is fresh. See docs/teams.md.
+# Lets every logged-in user read the summary of the pools, and the Leases that say whether it is fresh. See docs/running.md.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:

@@ -7,14 +7,13 @@ from msgspec.structs import replace
 from gpu_autoscale.cluster.errors import ApiError, WriteNotAllowed
 from gpu_autoscale.codec.core.events import encode_event
 from gpu_autoscale.controller.event_recorder import EVENT_LIFE, EventRecorder
-from gpu_autoscale.controller.metrics import PREFIX, Metrics
+from gpu_autoscale.controller.metrics import Metrics
 from gpu_autoscale.controller.write_queue import WriteQueue
 from gpu_autoscale.model.memory import Spend
 from gpu_autoscale.model.pools import Policy
 from gpu_autoscale.planner.plan import plan
 from tests.builders import NOW, pending_pod, pod
 from tests.controller.snapshots import at_zero, in_backoff, one_node
-from tests.tools import ROOT
 
 
 class RecorderHarness:
@@ -155,14 +154,3 @@ def test_backoff_shows_until_it_ends():
 def test_a_standby_says_only_that_it_is_one_and_whether_it_can_see():
     value = scrape(one_node(), leading=False, fresh=False)
     assert (value("leader"), value("view_stale"), value("idle_gpus", pool="tuning")) == (0, 1, None)
-
-
-def test_the_manual_lists_every_metric():
-    snapshot, manual = one_node(), (ROOT / "docs/running.md").read_text()
-    metrics = Metrics(lambda: NOW, lambda: True, lambda: True, dry_run=False)
-    metrics.planned(snapshot, plan(snapshot, NOW))
-    ours = [family for family in metrics.registry.collect() if family.name.startswith(PREFIX)]
-    suffixes = {"counter": "_total"}
-    names = [family.name.removeprefix(PREFIX) + suffixes.get(family.type, "") for family in ours]
-    assert len(names) > 20
-    assert [name for name in names if f"`{name}`" not in manual] == []

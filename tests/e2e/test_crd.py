@@ -32,6 +32,7 @@ EVERYTHING = {
     "reservations": [RESERVATION],
     "hourlyPrice": 1.5,
     "hourlyPrices": {"whole": 2},
+    "groups": {"whole": {"maxNodes": 1, "from": "2027-03-02T09:00:00Z", "until": "2027-03-03T09:00:00Z"}},
     "wakeFor": {"namespaces": ["team"], "podSelector": {"matchExpressions": [{"key": "a", "operator": "Exists"}]}},
     "schedule": [WINDOW | {"days": ["Mon"], "timeZone": "Europe/Berlin"}],
     "node": {

@@ -8,31 +8,28 @@ import shlex
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date, timedelta
 from pathlib import Path
 
 import pytest
 
 from tests.e2e.rig import objects
-from tests.e2e.rig.cloud import furnish
 from tests.e2e.rig.cluster import RigCluster
 from tests.e2e.rig.hardware import EIGHT_A100S, MIG_CONFIG
 from tests.e2e.rig.mirror import Mirror
 from tests.e2e.rig.objects import MACHINE_API
 from tests.e2e.rig.scaler import NAME, ScalerProcess
 from tests.tools import ROOT, binary, until
+from tests.workers import worker
 from tests.world import job
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 COMMAND = re.compile(r"^(?: {4,}|\$ )?((?:oc|gpu-autoscale|eval) .*)$", re.MULTILINE)
 CODE = re.compile(r"^```(?:sh|console)\n.*?^```|^ {4,}[^\n]*", re.MULTILINE | re.DOTALL)
 POOL = "g5-12xlarge"  # as `init` names it
-INSTALLED_WITH = "--cluster-api openshift-cluster-api"  # by the end of the page; uninstalling takes the same flags
 # These need OpenShift's own APIs, a kubelet or a Prometheus with history; tests/audit has the last.
 NOT_RUN = (
-    "new-build",
-    "buildconfig",
-    "start-build",
     "oc adm groups",
     " logs ",
     "audit --last",
@@ -56,6 +53,7 @@ class Reader:
     def __init__(self, plane, folder):
         programs = (binary("oc").parent, Path(sys.executable).parent, os.defpath)
         self.env = {"PATH": os.pathsep.join(map(str, programs)), "HOME": str(folder), "KUBECONFIG": str(plane.admin)}
+        self.env["BROWSER"] = "true"
         self.folder, self.typed = folder, set()
         self.names = {"POOL": POOL, "AUTOSCALER": "vision-a", "POD": "tune-0", "NAMESPACE": "vision"}
         self.names |= {
@@ -68,7 +66,13 @@ class Reader:
         self.typed.add(line)
         for example, name in self.names.items():
             line = re.sub(rf"\b(?:{example})\b", name, line)
-        if "--watch" in line:
+        if " install" in line and "--dry-run" not in line:  # no kubelet starts its pods
+            line += " --no-wait"
+        if " install" in line and "--image" not in line:  # nor does anything build an image
+            line += " --image registry.example.com/platform/gpu-autoscale:0.2.0"
+        if " uninstall" in line:
+            line += " --yes --no-wait"
+        if "--watch" in line or re.search(" ui( |$)", line):
             done = self._interrupts(line)
         else:
             shell = ["bash", "-o", "pipefail", "-c", line]
@@ -104,7 +108,8 @@ def team(shared_plane):
     with RigCluster(shared_plane) as cluster:
         for kind, plural in (("ServiceMonitor", "servicemonitors"), ("PrometheusRule", "prometheusrules")):
             shared_plane.define("monitoring.coreos.com/v1", kind, plural)
-        shared_plane.namespace("openshift-cluster-api")
+        shared_plane.namespace("openshift-config-managed")
+        shared_plane.create(worker("AWS", "us-east-1a", replicas=0))
         story = cluster.story("vision")
         story.machine_set(stops_before="driver")
         story.machine_set("mig", EIGHT_A100S, labels={MIG_CONFIG: "all-1g.5gb"}, offers={"nvidia.com/mig-1g.5gb": 56})
@@ -125,61 +130,57 @@ def start_installed(cluster):
     return cluster.scalers[-1].wait_ready()
 
 
+def end_the_check(story, phase):
+    """What the kubelet says when the drill's command has ended."""
+
+    def running():
+        pods = (each for each in story.pods() if each["status"]["phase"] == "Running")
+        return [each["metadata"]["name"] for each in pods if "drill" in each["metadata"]["name"]]
+
+    [name] = story.until("the check to run", running)
+    story.plane.call("PATCH", story.plane.path("Pod", name, story.name, "status"), {"status": {"phase": phase}})
+
+
 def test_a_team_follows_the_readme_and_then_the_manual(team, reader):
     plane, cluster = team.plane, team.cluster
-    asking = [line for line in commands(PAGES[0]) if " why " in line or line.endswith(" status")]
-    for line in commands(PAGES[0]):
-        if line not in asking:
-            reader.types(line)
-        if line == "oc get gpupools":
-            advisor = start_installed(cluster)
-            until("advice", lambda: plane.get("GPUPool", POOL).get("status"))
-    advisor.terminate()
+    *setting_up, drill, report, why = commands(PAGES[0])
+    for line in setting_up:
+        reader.types(line)
     scaler = start_installed(cluster)
+    with pytest.raises(AssertionError, match="MachineAutoscaler vision-a manages"):
+        reader.types(drill)
+    reader.types("oc delete machineautoscaler AUTOSCALER -n openshift-machine-api")
 
     plane.create(objects.workload("Job", "tune", "vision", team.pod_spec(2)))
-    until("a driver", lambda: plane.get("GPUPool", POOL)["status"].get("stages") == {"Driver": 1})
+    until("a driver", lambda: plane.get("GPUPool", POOL).get("status", {}).get("stages") == {"Driver": 1})
     pod, [node] = team.pods()[0]["metadata"]["name"], team.machines()
     reader.names |= {"tune-0": pod, "gpu-1|NODE": node}
-    assert all("installing its driver" in reader.types(line) for line in asking)
+    assert "installing its driver" in reader.types(why)
     team.sets["a"].stops_before = None
     team.until_running(pod)
 
-    installing = commands(ROOT / "docs/install.md")
+    plane.patch("GPUPool", POOL, {"spec": {"idleTimeout": "2s"}})
+    with ThreadPoolExecutor(1) as threads:
+        drilled = threads.submit(reader.types, f"{drill} --yes")
+        end_the_check(team, "Succeeded")
+        assert "Passed" in drilled.result()
+    assert POOL in reader.types(report)
+
+    leaving = [line for line in commands(*PAGES) if " uninstall" in line]
     (reader.folder / "pools.yaml").write_text(reader.types("oc get gpupools,machinesets -A -o yaml"))
     (reader.folder / "autoscaler.yaml").write_text(reader.types("oc gpu-autoscale init --stock"))
     for line in commands(*PAGES):
-        if line not in reader.typed and line not in installing:
+        if line not in (*reader.typed, *leaving, drill):
             reader.types(line)
 
-    plane.patch("GPUPool", POOL, {"spec": {"idleTimeout": "2s"}})
+    plane.patch("GPUPool", POOL, {"spec": {"mode": "Scale"}})
     team.finish(pod)
     team.until_machines(0)
-    assert team.machines_created() == {"a": 1}
+    assert team.machines_created() == {"a": 2}
     scaler.terminate()
-    plane.patch("ServiceAccount", NAME, {"imagePullSecrets": [{"name": "as-openshift-adds"}]}, NAME)
-    for line in installing:
-        if line not in reader.typed and not line.endswith(("create namespace gpu-autoscale", "--save-config")):
-            reader.types(
-                line.replace("manifests | oc delete -f -", f"manifests {INSTALLED_WITH} | oc delete --wait=false -f -")
-            )
-    assert "kind: MachineAutoscaler" in (reader.folder / "autoscalers.yaml").read_text()
-    for kind in ("PrometheusRule", "ClusterRole", "Role", "ValidatingAdmissionPolicy", "DaemonSet"):
-        left = [each["metadata"] for each in plane.list(kind) if each["metadata"].get("namespace") != NAME]
-        assert [each["name"] for each in left if each["name"].startswith((NAME, "gpu-prepull"))] == []
-
-
-def test_a_first_install_keeps_the_pull_secret_that_it_waited_for(plane, reader):
-    furnish(plane)
-    namespace, account, wait = commands(ROOT / "docs/install.md")[:3]
-    reader.types(namespace)
-    reader.types(account)
-    assert subprocess.run(f"{wait} --timeout=1s", shell=True, env=reader.env, capture_output=True).returncode
-    secrets = [{"name": "as-openshift-adds"}]
-    plane.patch("ServiceAccount", NAME, {"imagePullSecrets": secrets}, NAME)
-    reader.types(wait)
-    reader.types("gpu-autoscale manifests --advisor | oc apply -f -")
-    assert plane.get("ServiceAccount", NAME, NAME)["imagePullSecrets"] == secrets
+    reader.types(*leaving)
+    for kind in ("PrometheusRule", "ClusterRole", "Role", "ValidatingAdmissionPolicy"):
+        assert [each for each in plane.list(kind) if each["metadata"]["name"].startswith(NAME)] == []
 
 
 def test_every_link_leads_somewhere():

@@ -16,7 +16,7 @@ from tests.e2e.rig.cloud import furnish
 from tests.e2e.rig.hardware import FOUR_GPUS, WORKER
 from tests.e2e.rig.objects import MACHINE_API
 from tests.e2e.rig.scaler import COMMAND, NAME
-from tests.e2e.test_docs import start_installed
+from tests.e2e.test_docs import end_the_check, start_installed
 from tests.e2e.test_manifests import granted, kustomized, may
 from tests.tools import ROOT, until
 
@@ -215,18 +215,6 @@ def drilling(cluster, folder, *flags):
     command = [*COMMAND, "drill", "tuning", "--yes", "-n", "tuning", "--save", folder / "result.txt", *flags]
     environment = {"KUBECONFIG": str(cluster.plane.admin)}
     return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-
-
-def end_the_check(story, phase):
-    def running():
-        return [
-            p["metadata"]["name"]
-            for p in story.pods()
-            if "drill" in p["metadata"]["name"] and p["status"]["phase"] == "Running"
-        ]
-
-    [name] = story.until("the check to run", running)
-    story.plane.call("PATCH", story.plane.path("Pod", name, story.name, "status"), {"status": {"phase": phase}})
 
 
 def test_drills_beside_running_work_and_then_uninstall(cluster, typed, tmp_path):

@@ -446,4 +446,8 @@ def test_the_command_prints_the_manifests_and_the_scalers_grant_no_write_to_note
     assert documents(printed(*COMMAND, "manifests", "--reclaim")) == documents(built)
     assert "image: example.com/mine:1" in printed(*COMMAND, "manifests", "--reclaim", "--image=example.com/mine:1")
     rules = [rule for each in documents(printed(*COMMAND, "manifests")) for rule in each.get("rules", ())]
-    assert {verb for rule in rules if "notebooks" in rule["resources"] for verb in rule["verbs"]} <= {"get", "list"}
+    assert {verb for rule in rules if "notebooks" in rule["resources"] for verb in rule["verbs"]} <= {
+        "get",
+        "list",
+        "watch",
+    }

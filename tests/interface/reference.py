@@ -110,7 +110,7 @@ def page():
         f"## GPUPool\n\n{table(['Field', 'Meaning'], fields)}",
         *_json(),
         *_codes(),
-        f"## Stages\n\n{listed(Stage)}. [Architecture](architecture.md#stages) explains them.",
+        f"## Stages\n\n{listed(Stage)}. [Concepts](concepts.md#stages) explains them.",
         f"## Metrics\n\n[Running the scaler](running.md#metrics) explains them.\n\n{listed(surface.metrics())}",
         f"## Annotations and taints\n\n{listed(surface.marks())}",
     ]

@@ -1,4 +1,4 @@
-"""The invariants of docs/architecture.md, judged from the simulated cluster's own facts and not from the plan."""
+"""The planner's guarantees, judged from the simulated cluster's own facts and not from the plan."""
 
 import math
 from collections import Counter

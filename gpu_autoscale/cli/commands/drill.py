@@ -30,7 +30,8 @@ def command(pool: str, check: tuple[str, ...], image: str, save: str | None, yes
     """
     from gpu_autoscale.cli.operations.drill import drill
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up
+    for each in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(each, signal.default_int_handler)  # so that it cleans up
     save = save or time.strftime("gpu-autoscale-drill-%Y%m%d-%H%M%S.txt")
     if not drill(options.ReadOptions(**where), pool, image, check, save, partial(options.confirm, yes)):
         sys.exit(1)

@@ -77,7 +77,7 @@ def add_pools(cluster: SimulatedCluster) -> SimulatedCloud:
     ):
         template = Template(fingerprint=name, platform="AWS", instance_type=instance_type, labels=FrozenMap(labels))
         cluster.node_groups.put(NodeGroupSpec(name=name, template=template))
-        cluster.pools.put(Pool(name=pool, node_groups=(name,), max_nodes=4, hourly_price=price))
+        cluster.pools.put(Pool(name=pool, node_groups=(name,), max_nodes=8, hourly_price=price))
     common = {DISK: 100 * GIB, PODS: 250}
     whole = SimulatedHardware(gpus=4, allocatable={CPU: 47_000, MEMORY: 176 * GIB, **common}, accelerators={GPU: 4})
     sliced = SimulatedHardware(gpus=1, allocatable={CPU: 15_500, MEMORY: 238 * GIB, **common}, accelerators={SLICE: 7})
