@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from gpu_autoscale.model.base import FrozenMap
 from gpu_autoscale.model.machines import Instance, ProviderError
 from gpu_autoscale.model.nodes import ENDING_TAINT
+from gpu_autoscale.model.pods import Owner
 from gpu_autoscale.model.pools import GroupLimit, Mode
 from gpu_autoscale.planner.steering import STEERING
 from tests import builders
@@ -56,12 +57,28 @@ def test_nothing_is_added_before_the_start_and_the_plan_wakes_for_it():
 
 
 @pytest.mark.parametrize(
-    ("minutes", "block", "wanted"), [(55, True, (1, 0)), (45, True, (0, 1)), (25, False, (1, 0)), (15, False, (0, 1))]
+    ("minutes", "block", "wanted"), [(55, True, (1, 0)), (45, True, (0, 0)), (25, False, (1, 0)), (15, False, (0, 0))]
 )
 def test_no_node_is_added_that_would_be_terminated_before_it_is_usable(minutes, block, wanted):
-    cluster = cluster_with(GroupLimit(end=NOW + 60 * minutes), block).add(*wide("pod"))
+    cluster = cluster_with(GroupLimit(end=NOW + 60 * minutes), block, groups=("block",)).add(*wide("pod"))
     cluster.settle()
     assert sizes(cluster) == wanted
+
+
+@pytest.mark.parametrize(("minutes", "wanted"), [(95, (1, 0)), (85, (0, 1))])
+def test_in_its_last_hour_a_block_comes_after_capacity_that_lasts(minutes, wanted):
+    cluster = cluster_with(GroupLimit(end=NOW + 60 * minutes)).add(*wide("pod"))
+    cluster.settle()
+    assert sizes(cluster) == wanted
+
+
+@pytest.mark.parametrize(("hours", "moved"), [(30, True), (1.2, False)])
+def test_consolidation_moves_no_pod_to_a_node_that_is_about_to_end(hours, moved):
+    cluster = cluster_with(GroupLimit(end=NOW + hours * HOUR), consolidate_after=60, mode=Mode.SCALE)
+    movable = builders.pod("movable", node="paid", owner=Owner("ReplicaSet", "web"), safe_to_evict=True)
+    cluster.running("old", "block").running("paid", "on-demand").add(builders.pod("train", node="old"), movable)
+    cluster.wait(120)
+    assert bool(cluster.said("EvictedToConsolidate")) == moved
 
 
 def test_the_end_of_a_block_in_grow_only():

@@ -1,6 +1,7 @@
 """`ui`"""
 
 import socket
+from contextlib import suppress
 
 import click
 
@@ -41,17 +42,20 @@ def command(source: options.ReadOptions, listen: str | None, no_browser: bool, d
         raise UserError("The page is live, so it cannot show a snapshot.", "Use `status --snapshot`, or `ui --demo`.")
     gc.set_threshold(100_000)  # each view of a large cluster makes a million objects
     listener = _listen(listen)
-    if behind_proxy:
-        say("Serving the login proxy.")
-        Site(BehindProxy(visit_with)).serve(listener)
-        return
-    host, port = listener.getsockname()[:2]
-    access = WithToken(DemoVisit() if demo else visit_with(), f"[{host}]:{port}" if ":" in host else f"{host}:{port}")
-    click.echo(access.url())
-    say("Open that address. Ctrl-C ends it.", "dim")
-    if not no_browser:
-        threading.Thread(target=webbrowser.open, args=(access.url_for_one_use(),), daemon=True).start()
-    Site(access, made_up=demo).serve(listener)
+    with suppress(KeyboardInterrupt):
+        if behind_proxy:
+            say("Serving the login proxy.")
+            Site(BehindProxy(visit_with)).serve(listener)
+            return
+        host, port = listener.getsockname()[:2]
+        access = WithToken(
+            DemoVisit() if demo else visit_with(), f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        )
+        click.echo(access.url())
+        say("Open that address. Ctrl-C ends it.", "dim")
+        if not no_browser:
+            threading.Thread(target=webbrowser.open, args=(access.url_for_one_use(),), daemon=True).start()
+        Site(access, made_up=demo).serve(listener)
 
 
 def _listen(address: str | None) -> socket.socket:

@@ -51,8 +51,7 @@ class Site:
         routes += [Route(path, self._file) for path in _FILES]
         routes += [Route("/{rest:path}", self._endpoint(_not_found))]
         options = uvicorn.Config(Starlette(routes=routes), log_level="error", server_header=False, lifespan="off")
-        with suppress(KeyboardInterrupt):
-            uvicorn.Server(options).run([listener])
+        uvicorn.Server(options).run([listener])
 
     def _file(self, request: Request) -> Response:
         media_type, *names = _FILES[request.url.path]

@@ -137,7 +137,7 @@ def _group(
         usual_seconds=group.usual_seconds,
         pod_start=analysis.plan.memory.groups[group.name].pod_start,
         machines=machines.of_group(group),
-        exact=settled and not cannot_come_up and not analysis.implied,
+        exact=not group.ending and settled and not cannot_come_up and not analysis.implied,
     )
 
 

@@ -124,6 +124,8 @@ class Room:
         if node.name in state.unhealthy_nodes or node.taken_out_by or node.updating or not self._has_free_gpus(node):
             return False
         machine = state.machines_by_node.get(node.name)
+        if machine and state.group_of(machine).ending:
+            return False
         if machine is None:
             work = (pod for pod in state.pods_by_node.get(node.name, ()) if not (pod.part_of_node or pod.deleting))
             return KARPENTER_POOL not in node.labels or any(map(state.gpus_of, work))

@@ -17,12 +17,12 @@ from gpu_autoscale.planner.scale_up.supply import CandidateNode, NodeFilter, Sup
 from gpu_autoscale.planner.state.cluster import ClusterState, NodeGroup
 from gpu_autoscale.planner.state.costs import NodeCost, node_costs
 
-Preference = tuple[bool, float]
+Preference = tuple[bool, bool, float]
 
 
 def preference(group: NodeGroup) -> Preference:
-    """Lowest first, whatever the cost: a real scale-up before advice, and an untried group before one that failed."""
-    return not group.writable, group.backoff.failed_at if group.backoff else 0
+    """Lowest first, whatever the cost. Last come advice, capacity that is about to end, and a group that has failed."""
+    return not group.writable, group.ending is not None, group.backoff.failed_at if group.backoff else 0
 
 
 def may_not_wake(pod: Pod, pool: Pool) -> Reason | None:
