@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from gpu_autoscale.model.base import FrozenMap
 from gpu_autoscale.model.machines import Instance, ProviderError
 from gpu_autoscale.model.nodes import ENDING_TAINT
-from gpu_autoscale.model.pods import Owner
+from gpu_autoscale.model.pods import GangRef, Owner
 from gpu_autoscale.model.pools import GroupLimit, Mode
 from gpu_autoscale.planner.steering import STEERING
 from tests import builders
@@ -130,3 +130,16 @@ def test_a_type_that_the_zone_does_not_offer_is_not_tried_again_until_the_templa
     cluster.change(cluster.sets, "whole", template=replace(cluster.sets["whole"].template, fingerprint="edited"))
     cluster.settle()
     assert cluster.made == 2
+
+
+def test_a_gang_that_is_larger_than_the_reservation_gets_none_of_it():
+    gang = GangRef("Kueue", "train", 2)
+    cluster = cluster_with(GroupLimit(max_nodes=1), groups=("block",))
+    cluster.add(*(builders.pending_pod(name, gpus=4, gang=gang) for name in "ab")).settle()
+    assert sizes(cluster) == (0, 0)
+
+
+def test_a_minimum_spills_over_from_a_full_group():
+    cluster = cluster_with(GroupLimit(max_nodes=1), min_nodes=3)
+    cluster.settle()
+    assert sizes(cluster) == (1, 2)

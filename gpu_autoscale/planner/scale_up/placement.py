@@ -164,7 +164,7 @@ class Placer:
                 self._undo(placements)
                 elsewhere = all(each.get(domain.key, "") != domain.value for each in placements[0].demand.beside)
                 cost = total_cost([self.selector.costs[group.name] for group in added], [1] * len(added))
-                ranked[domain] = (elsewhere, max(map(preference, added), default=(False, 0)), cost, domain.value)
+                ranked[domain] = (elsewhere, max(map(preference, added), default=(False, False, 0)), cost, domain.value)
         best = min(ranked, key=ranked.__getitem__, default=None)
         return best is not None and self._try(placements, self._groups_in(best), best)
 

@@ -185,3 +185,14 @@ def test_each_machine_autoscalers_maximum_is_carried_over(tmp_path):
         world.machine_set(name, zone=zone)
         world.autoscaler(name, most=most)
     assert printed(world)[1]["spec"]["groups"] == {"a": {"maxNodes": 1}, "b": {"maxNodes": 4}}
+
+
+def test_why_and_fit_name_a_groups_own_limit(tmp_path):
+    world = World(tmp_path)
+    world.machine_set()
+    world.pool(groups={"whole": {"maxNodes": 1}})
+    world.node("gpu-1")
+    world.pod("running", 4, node="gpu-1")
+    world.pod("tune", 4)
+    assert world.ask("tune", "-n", "team")["reason"] == "GroupAtMaximum"
+    assert world.run("fit", "-f", "-", stdin=yaml.safe_dump(job("next"))).out.startswith("Waits")
