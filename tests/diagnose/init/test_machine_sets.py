@@ -194,5 +194,5 @@ def test_why_and_fit_name_a_groups_own_limit(tmp_path):
     world.node("gpu-1")
     world.pod("running", 4, node="gpu-1")
     world.pod("tune", 4)
-    assert world.ask("tune", "-n", "team")["reason"] == "GroupAtMaximum"
+    assert world.ask("why", "tune", "-n", "team")["reason"] == "GroupAtMaximum"
     assert world.run("fit", "-f", "-", stdin=yaml.safe_dump(job("next"))).out.startswith("Waits")
