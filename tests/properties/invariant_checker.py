@@ -294,6 +294,10 @@ class InvariantChecker:
         working = Counter(machine.node_group for machine in machines if self._has_gpus(machine))
         kept = {machine.node_group for machine in held}
         kept |= {name for name, size in working.items() if working.total() - size < pool.min_nodes + _spares(pool)}
+        for slot in pool.spare_slots:  # a narrower node that stays is of no use to it
+            nodes = ((m.node_group, self.cluster.nodes[m.node]) for m in machines if self._has_gpus(m))
+            wide = Counter(name for name, node in nodes if _accelerators(node) >= slot.gpus)
+            kept |= {name for name, size in wide.items() if wide.total() - size < slot.count}
         return [machine for machine in machines if machine.node_group in kept]
 
     def _has_gpus(self, machine):
