@@ -19,14 +19,14 @@ def rewritten(plane, cluster=None, user=None):
 
 
 @pytest.mark.parametrize("scheme", ["http", "socks5"])
-def test_a_proxy_with_a_password_and_an_exec_login(shared_plane, scheme):
-    oc, version = PluginRunner(shared_plane), "client.authentication.k8s.io/v1"
-    credential = json.dumps({"apiVersion": version, "kind": "ExecCredential", "status": {"token": shared_plane.token}})
+def test_a_proxy_with_a_password_and_an_exec_login(plane, scheme):
+    oc, version = PluginRunner(plane), "client.authentication.k8s.io/v1"
+    credential = json.dumps({"apiVersion": version, "kind": "ExecCredential", "status": {"token": plane.token}})
     plugin = {"apiVersion": version, "command": sys.executable, "args": ["-c", f"print({credential!r})"]}
     with tunnel(scheme) as proxy:
-        server = f"https://{BEHIND_THE_PROXY}:{shared_plane.port}"
+        server = f"https://{BEHIND_THE_PROXY}:{plane.port}"
         cluster = {"server": server, "tls-server-name": "kubernetes", "proxy-url": proxy.url}
-        flag = rewritten(shared_plane, cluster, {"exec": plugin | {"interactiveMode": "Never"}})
+        flag = rewritten(plane, cluster, {"exec": plugin | {"interactiveMode": "Never"}})
         theirs = oc.raw("get", "namespaces", flag)
         assert theirs.returncode == 0, theirs.stderr
         assert json.loads(oc("snapshot", flag).stdout)["forbidden"] == []
